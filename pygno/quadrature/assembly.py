@@ -1,0 +1,80 @@
+"""Puts coordinates, cells, weights and fields together as a ``MeshData``."""
+
+import warnings
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from pygno.data import MeshData, cell_field_key, point_field_key
+from pygno.quadrature.inputs import Array, Cells, as_tensor
+
+
+def assemble(
+    pos: Tensor,
+    quad_weight: Tensor,
+    cells: Cells,
+    domain: Mapping[str, Tensor],
+    point_fields: Mapping[str, Array],
+    cell_fields: Mapping[str, Array],
+    dtype: torch.dtype,
+) -> MeshData:
+    """Casts to ``dtype``, which is the last step: the geometry is done by now."""
+    data = MeshData(
+        pos=_cast_pos(pos, dtype),
+        quad_weight=quad_weight.to(dtype),
+        cell_index=cells.nodes,
+        cell_size=cells.size,
+        cell_type=cells.kind,
+        face=_triangles(pos, domain),
+        origin=torch.zeros(1, pos.size(1), dtype=torch.float64),
+    )
+    for name, value in point_fields.items():
+        data[point_field_key(name)] = _field(value, f"point field {name!r}", len(pos), dtype)
+    for name, value in cell_fields.items():
+        data[cell_field_key(name)] = _field(value, f"cell field {name!r}", len(cells.size), dtype)
+    return data.to(pos.device)
+
+
+def _field(value: Array, label: str, rows: int, dtype: torch.dtype) -> Tensor:
+    field = as_tensor(value, label)
+    if field.shape[:1] != (rows,):
+        raise ValueError(f"{label} must have {rows} rows, but its shape is {list(field.shape)}.")
+    return field.to(dtype) if field.is_floating_point() else field
+
+
+def _triangles(pos: Tensor, domain: Mapping[str, Tensor]) -> Tensor:
+    """A surface as triangles ``[3, f]`` that keep the orientation of its cells."""
+    triangles = domain.get("triangle", pos.new_empty(0, 3, dtype=torch.long))
+    if "quad" in domain:
+        quads = domain["quad"]
+        u, v, w = (pos.double()[quads[:, 1:]] - pos.double()[quads[:, :1]]).unbind(1)
+        # (u ∧ v) · (v ∧ w) is negative where the diagonal v runs outside a non-convex quad.
+        outside = (u * v).sum(1) * (v * w).sum(1) < (u * w).sum(1) * (v * v).sum(1)
+        quads = torch.where(outside.unsqueeze(1), quads.roll(1, dims=1), quads)
+        triangles = torch.cat([triangles, quads[:, [0, 1, 2, 0, 2, 3]].view(-1, 3)])
+    return triangles.T.contiguous()
+
+
+def _cast_pos(pos: Tensor, dtype: torch.dtype) -> Tensor:
+    cast = pos.to(dtype)
+    exact, rounded = pos.detach().double(), cast.detach().double()
+    error = float((rounded - exact).abs().max())
+    extent = float((exact.amax(0) - exact.amin(0)).max())
+    if error > 0 and (error > 1e-4 * extent or _merges(exact, rounded, 1e-10 * extent)):
+        warnings.warn(
+            f"{dtype} cannot resolve these coordinates: it moves nodes by up to {error:.2g} in "
+            f"a domain {extent:.3g} across, and close ones collapse. Centre them "
+            "(center=True in pygno.read) or use torch.float64.",
+            stacklevel=4,
+        )
+    return cast
+
+
+def _merges(exact: Tensor, rounded: Tensor, apart: float) -> bool:
+    """Whether rounding puts two points that were ``apart`` at the same place."""
+    # Equal rows are neighbours once sorted along a direction that no mesh is aligned with.
+    direction = torch.arange(exact.size(1), dtype=exact.dtype, device=exact.device).exp()
+    order = (rounded * direction).sum(1).argsort()
+    same = (rounded[order].diff(dim=0) == 0).all(1)
+    return bool(((exact[order[1:][same]] - exact[order[:-1][same]]).abs() > apart).any())
