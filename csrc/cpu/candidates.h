@@ -1,0 +1,122 @@
+// The sources near one cell, laid out for a vectorised test against each of the cell's queries.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "cells.h"
+#include "simd.h"
+
+namespace pygno {
+
+// Coordinates are float32, in radii from a query of the cell, so they are small wherever the cell
+// lies. Only pairs within rounding of the ball's edge need the float64 test.
+class Candidates {
+ public:
+  Candidates(const Balls& balls, const CellList& list)
+      : balls_(balls), list_(list), query_(balls.dim) {}
+
+  // Collects the sources around the cell `key`, which holds the query `anchor`. Sorting them once
+  // here sorts the row of every query in the cell.
+  void collect(int64_t key, int64_t anchor, bool sorted) {
+    index_.clear();
+    for_each_adjacent_range(list_, key, [&](int64_t begin, int64_t end) {
+      index_.insert(index_.end(), list_.sources.index + begin, list_.sources.index + end);
+    });
+    if (sorted) sort();
+    anchor_ = anchor;
+    size_ = std::ssize(index_);
+    stride_ = (size_ + word - 1) / word * word;
+    coordinates_.resize(stride_ * balls_.dim);
+    const Balls balls = balls_;
+    const double inverse_length = balls.inverse_length();
+    for (int axis = 0; axis < balls.dim; ++axis) {
+      float* to = coordinates_.data() + axis * stride_;
+      for (int64_t k = 0; k < size_; ++k) {
+        to[k] = static_cast<float>(balls.offset(index_[k], anchor, axis) * inverse_length);
+      }
+    }
+  }
+
+  // Calls visit(sources, mask) for each 64 candidates. Bit k says if sources[k] is in the ball.
+  template <class Visit>
+  void test(int64_t query, Visit visit) {
+    const float tolerance = place(query);
+    const Vec<float> inner = splat(1 - tolerance), outer = splat(1 + tolerance);
+    for (int64_t first = 0; first < size_; first += word) {
+      Vec<float> squared[vectors] = {};
+      for (int axis = 0; axis < balls_.dim; ++axis) add_squares(first, axis, squared);
+      uint64_t inside = 0, outside = 0;
+      for (int v = 0; v < vectors; ++v) {
+        inside |= lanes_below(squared[v], inner) << v * lanes<float>;
+        outside |= lanes_below(outer, squared[v]) << v * lanes<float>;
+      }
+      const uint64_t real = ~uint64_t{0} >> std::max<int64_t>(first + word - size_, 0);
+      const int64_t* sources = index_.data() + first;
+      for (uint64_t unsure = real & ~(inside | outside); unsure; unsure &= unsure - 1) {
+        const int k = std::countr_zero(unsure);
+        inside |= uint64_t{balls_.contains(balls_.squared_distance(sources[k], query))} << k;
+      }
+      visit(sources, inside & real);
+    }
+  }
+
+ private:
+  static constexpr int word = 64, vectors = word / lanes<float>;
+
+  // Sets the query's coordinates, and returns a bound on the error of squared distances near one.
+  float place(int64_t query) {
+    Balls between_queries = balls_;
+    between_queries.source_pos = balls_.query_pos;
+    double error = 0;
+    for (int axis = 0; axis < balls_.dim; ++axis) {
+      const double coordinate = between_queries.offset(query, anchor_, axis) / balls_.radius;
+      query_[axis] = static_cast<float>(coordinate);
+      error += 16 * std::numeric_limits<float>::epsilon() * (std::abs(coordinate) + 1);
+    }
+    // Distant cells can share a key. So far from the anchor, leave every pair to float64.
+    return error < 0.25 ? static_cast<float>(error) : std::numeric_limits<float>::infinity();
+  }
+
+  void add_squares(int64_t first, int axis, Vec<float> (&squared)[vectors]) const {
+    const float* coordinate = coordinates_.data() + axis * stride_ + first;
+    const float period =
+        balls_.period ? static_cast<float>(balls_.period[axis] / balls_.radius) : 0;
+    for (int v = 0; v < vectors; ++v) {
+      Vec<float> step = load(coordinate + v * lanes<float>) - query_[axis];
+      if (period > 0) step -= period * (step * (1 / period) + rounder<float> - rounder<float>);
+      squared[v] += step * step;
+    }
+  }
+
+  // A radix sort: several times faster than comparisons on a few hundred indices.
+  void sort() {
+    if (index_.size() < 48) return std::sort(index_.begin(), index_.end());
+    const auto [low, high] = std::ranges::minmax(index_);
+    const int bits = std::bit_width(static_cast<uint64_t>(high - low));
+    const int passes = (bits + 8) / 9, digit_bits = (bits + passes - 1) / passes;
+    const int64_t digits = int64_t{1} << digit_bits;
+    spare_.resize(index_.size());
+    for (int shift = 0; shift < bits; shift += digit_bits) {
+      const auto digit = [=, low = low](int64_t i) { return (i - low) >> shift & (digits - 1); };
+      int64_t start[1 << 9];
+      std::fill_n(start, digits, 0);
+      for (const int64_t i : index_) ++start[digit(i)];
+      std::exclusive_scan(start, start + digits, start, int64_t{0});
+      for (const int64_t i : index_) spare_[start[digit(i)]++] = i;
+      std::swap(index_, spare_);
+    }
+  }
+
+  const Balls& balls_;
+  const CellList& list_;
+  int64_t anchor_ = 0, size_ = 0, stride_ = 0;
+  std::vector<int64_t> index_, spare_;
+  std::vector<float> coordinates_, query_;  // [dim, stride] and [dim]
+};
+
+}  // namespace pygno

@@ -1,0 +1,141 @@
+// The ways in which the MLP's output meets the features; see Contraction in kernels.h.
+//
+// `forward` adds a tile's share to the output. `backward` sets the MLP's output delta, adds to the
+// gradient of the features if there is one, and gives the derivative of the loss with respect to
+// each edge's coefficient if `sensitivity` is not null.
+#pragma once
+
+#include "mlp.h"
+
+namespace pygno {
+
+template <class T, bool Scalar>
+class ChannelwiseContraction {
+ public:
+  explicit ChannelwiseContraction(const Integral<T>& integral)
+      : features_(integral.features),
+        channels_(integral.channels),
+        width_(integral.functions * integral.channels),
+        first_row_(integral.quadrature.graph.begin) {}
+
+  void forward(const Tile<T>& tile, TileMlp<T>& mlp, T* out) const {
+    const View<T> kernel = mlp.output();
+    tile.for_each_run([&](int first, int last) {
+      T* row = out + (tile.query[first] - first_row_) * width_;
+      for (int64_t start = 0; start < width_; start += channels_) {
+        for (int64_t c = 0; c < channels_; c += lanes<T>) {
+          Vec<T> sum{};
+          for (int e = first; e < last; ++e) {
+            const Vec<T> f = load(features_ + tile.source[e] * width_ + start + c, channels_ - c);
+            sum += tile.coefficient[e] * entries(kernel[e], c) * f;
+          }
+          add_to(row + start + c, sum, channels_ - c);
+        }
+      }
+    });
+  }
+
+  void backward(const Tile<T>& tile, TileMlp<T>& mlp, const T* grad_out, T* grad_features,
+                T* sensitivity, T*) const {
+    const View<T> kernel = mlp.output(), delta = mlp.output_delta();
+    for (int e = 0; e < tile.size; ++e) {
+      const T* grad = grad_out + (tile.query[e] - first_row_) * width_;
+      const int64_t source = tile.source[e] * width_;
+      Vec<T> total{};
+      for (int64_t c = 0; c < channels_; c += lanes<T>) {
+        const int64_t rest = channels_ - c;
+        const Vec<T> k = entries(kernel[e], c), weighted = tile.coefficient[e] * k;
+        Vec<T> overlap{};
+        for (int64_t column = c; column < width_; column += channels_) {
+          const Vec<T> g = load(grad + column, rest);
+          overlap += g * load(features_ + source + column, rest);
+          if (grad_features) add_to(grad_features + source + column, weighted * g, rest);
+        }
+        if (!Scalar) store(delta[e] + c, tile.coefficient[e] * overlap);
+        total += Scalar ? overlap : k * overlap;
+      }
+      if (Scalar) delta[e][0] = tile.coefficient[e] * sum_lanes<T>(total);
+      if (sensitivity) sensitivity[e] = (Scalar ? kernel[e][0] : 1) * sum_lanes<T>(total);
+    }
+  }
+
+ private:
+  static Vec<T> entries(const T* kernel, int64_t c) {
+    return Scalar ? splat(kernel[0]) : load(kernel + c);
+  }
+
+  const T* features_;
+  int64_t channels_, width_, first_row_;
+};
+
+// With H the hidden values and F the weighted features of one row's edges, the row is H' F.
+template <class T>
+class OuterContraction {
+ public:
+  explicit OuterContraction(const Integral<T>& integral)
+      : features_(integral.features),
+        functions_(integral.functions),
+        channels_(integral.channels),
+        width_(functions_ * channels_),
+        hidden_(integral.mlp.width[integral.mlp.layers]),
+        first_row_(integral.quadrature.graph.begin),
+        weighted_(tile_edges, width_ + lanes<T>),
+        pulled_(tile_edges, channels_),
+        grad_(hidden_ + 1, channels_),
+        grad_transposed_(width_, hidden_) {}
+
+  void forward(const Tile<T>& tile, TileMlp<T>& mlp, T* out) {
+    for (int e = 0; e < tile.size; ++e) {
+      const T* f = features_ + tile.source[e] * width_;
+      for (int64_t c = 0; c < width_; c += lanes<T>) {
+        store(weighted_[e] + c, tile.coefficient[e] * load(f + c, width_ - c));
+      }
+    }
+    tile.for_each_run([&](int first, int last) {
+      for (int64_t b = 0; b < functions_; ++b) {
+        const View<T> function{weighted_[first] + b * channels_, weighted_.view().stride};
+        product<Product::add_transposed>(mlp.output().from_row(first), function,
+                                         {out + block(tile.query[first], b), channels_},
+                                         hidden_ + 1, last - first, channels_);
+      }
+    });
+  }
+
+  void backward(const Tile<T>& tile, TileMlp<T>& mlp, const T* grad_out, T* grad_features,
+                T* sensitivity, T* out) {
+    forward(tile, mlp, out);
+    if (sensitivity) std::fill_n(sensitivity, tile.size, T{0});
+    tile.for_each_run([&](int first, int last) {
+      for (int64_t b = 0; b < functions_; ++b) {
+        const T* grad = grad_out + block(tile.query[first], b);
+        transpose(grad, hidden_, channels_, grad_transposed_.view().from_row(b * channels_));
+        if (!grad_features && !sensitivity) continue;
+        grad_.assign(grad, hidden_ + 1, channels_);
+        product<Product::assign>(mlp.output().from_row(first), grad_.view(),
+                                 pulled_.view().from_row(first), last - first, hidden_ + 1,
+                                 channels_);
+        for (int e = first; e < last; ++e) {
+          const int64_t source = tile.source[e] * width_ + b * channels_;
+          if (sensitivity) sensitivity[e] += dot(pulled_[e], features_ + source, channels_);
+          if (grad_features) {
+            add_scaled(grad_features + source, tile.coefficient[e], pulled_[e], channels_);
+          }
+        }
+      }
+      product<Product::scale>(weighted_.view().from_row(first), grad_transposed_.view(),
+                              mlp.output_delta().from_row(first), last - first, width_, hidden_);
+    });
+  }
+
+ private:
+  // Where the [hidden + 1, channels] matrix of a query and function starts.
+  int64_t block(int64_t query, int64_t function) const {
+    return ((query - first_row_) * functions_ + function) * (hidden_ + 1) * channels_;
+  }
+
+  const T* features_;
+  int64_t functions_, channels_, width_, hidden_, first_row_;
+  Matrix<T> weighted_, pulled_, grad_, grad_transposed_;
+};
+
+}  // namespace pygno

@@ -1,0 +1,79 @@
+// The radius search: one pass counts each query's neighbours, and a second lists them.
+#include <atomic>
+
+#include "candidates.h"
+#include "threads.h"
+
+#if __has_include(<sys/mman.h>)
+#include <sys/mman.h>
+#endif
+
+namespace pygno {
+namespace {
+
+// Calls task(candidates, query) for the queries, cell by cell, for as long as go_on() holds.
+// Threads take chunks as they come free, because cells differ greatly in cost.
+template <class Task, class GoOn>
+void for_each_query(const Balls& balls, const CellList& list, bool sorted, Task task, GoOn go_on) {
+  constexpr int64_t chunk = 256;
+  const SortedPoints& queries = list.queries;
+  std::atomic<int64_t> next = 0;
+  parallel(threads_for(queries.size, chunk), [&](int64_t) {
+    Candidates candidates(balls, list);
+    int64_t key = -1;
+    for (int64_t first; (first = next.fetch_add(chunk)) < queries.size;) {
+      int64_t found = 0;
+      for (int64_t k = first; k < std::min(first + chunk, queries.size); ++k) {
+        if (queries.key[k] != key) {
+          key = queries.key[k];
+          candidates.collect(key, queries.index[k], sorted);
+        }
+        found += task(candidates, queries.index[k]);
+      }
+      if (!go_on(found)) break;
+    }
+  });
+}
+
+// Faulting in a fresh edge list by small pages would take longer than the search.
+void ask_for_huge_pages([[maybe_unused]] int64_t* array, [[maybe_unused]] int64_t size) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t page = 2 << 20;
+  const uintptr_t begin = (reinterpret_cast<uintptr_t>(array) + page - 1) / page * page;
+  const uintptr_t end = reinterpret_cast<uintptr_t>(array + size) / page * page;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+void count_neighbors(const Balls& balls, const CellList& list, int64_t limit, int64_t* count) {
+  std::atomic<int64_t> total = 0;
+  const auto count_row = [&](Candidates& candidates, int64_t row) {
+    int64_t found = 0;
+    candidates.test(row, [&](const int64_t*, uint64_t mask) { found += std::popcount(mask); });
+    return count[row] = found;
+  };
+  for_each_query(balls, list, false, count_row,
+                 [&](int64_t found) { return (total += found) <= limit; });
+}
+
+void list_neighbors(const Balls& balls, const CellList& list, const int64_t* ptr, int64_t* source,
+                    int64_t* query) {
+  const Graph graph{ptr, source, false, 0, list.queries.size};
+  ask_for_huge_pages(source, edge_count(graph));
+  const auto list_row = [&](Candidates& candidates, int64_t row) {
+    int64_t* next = source + ptr[row];
+    candidates.test(row, [&](const int64_t* sources, uint64_t mask) {
+      for (; mask; mask &= mask - 1) *next++ = sources[std::countr_zero(mask)];
+    });
+    return ptr[row + 1] - ptr[row];
+  };
+  for_each_query(balls, list, true, list_row, [](int64_t) { return true; });
+  if (!query) return;
+  ask_for_huge_pages(query, edge_count(graph));
+  for_each_row(graph, 1,
+               [&](int64_t row) { std::fill(query + ptr[row], query + ptr[row + 1], row); });
+}
+
+}  // namespace pygno

@@ -1,0 +1,146 @@
+// Vectors as wide as the instruction set that this module is compiled for.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+namespace pygno {
+
+#if defined(__AVX512F__)
+constexpr int vector_bytes = 64, vector_registers = 32;
+#elif defined(__AVX2__)
+constexpr int vector_bytes = 32, vector_registers = 16;
+#elif defined(__aarch64__)
+constexpr int vector_bytes = 16, vector_registers = 32;
+#else
+constexpr int vector_bytes = 16, vector_registers = 16;
+#endif
+
+template <class T>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(vector_bytes)));
+};
+
+template <class T>
+using Vec = typename VectorOf<T>::type;
+
+// Unsigned integers with the bits of a Vec<T>.
+template <class T>
+using Bits = Vec<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+
+template <class T>
+constexpr int lanes = vector_bytes / sizeof(T);
+
+template <class T>
+constexpr int64_t padded(int64_t size) {
+  return (size + lanes<T> - 1) / lanes<T> * lanes<T>;
+}
+
+template <class T>
+inline Vec<T> splat(T value) {
+  return value - Vec<T>{};
+}
+
+template <class T>
+inline Vec<T> load(const T* from) {
+  Vec<T> v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class T>
+inline void store(T* to, Vec<T> v) {
+  std::memcpy(to, &v, sizeof v);
+}
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+inline __m256i first_words(int64_t count) {
+  return __m256i(Vec<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int32_t>(count));
+}
+#endif
+
+// Reads at most `count` elements. The other lanes are zero.
+template <class T>
+inline Vec<T> load(const T* from, int64_t count) {
+  if (count >= lanes<T>) return load(from);
+#if defined(__AVX512F__)
+  return Vec<T>(_mm512_maskz_loadu_epi32((1u << count * sizeof(T) / 4) - 1, from));
+#elif defined(__AVX2__)
+  return Vec<T>(
+      _mm256_maskload_ps(reinterpret_cast<const float*>(from), first_words(count * sizeof(T) / 4)));
+#else
+  Vec<T> v{};
+  for (int lane = 0; lane < lanes<T>; ++lane) v[lane] = lane < count ? from[lane] : 0;
+  return v;
+#endif
+}
+
+// Writes at most `count` elements.
+template <class T>
+inline void store(T* to, Vec<T> v, int64_t count) {
+  if (count >= lanes<T>) return store(to, v);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_epi32(to, (1u << count * sizeof(T) / 4) - 1, __m512i(v));
+#else
+  for (int lane = 0; lane < lanes<T>; ++lane) {
+    if (lane < count) to[lane] = v[lane];
+  }
+#endif
+}
+
+// Adds to at most `count` elements.
+template <class T>
+inline void add_to(T* to, Vec<T> v, int64_t count) {
+  store(to, load(to, count) + v, count);
+}
+
+// to += factor * from, over `size` elements.
+template <class T>
+inline void add_scaled(T* to, T factor, const T* from, int64_t size) {
+  for (int64_t c = 0; c < size; c += lanes<T>) {
+    add_to(to + c, factor * load(from + c, size - c), size - c);
+  }
+}
+
+template <class T>
+inline T sum_lanes(Vec<T> v) {
+  T part[lanes<T>];
+  store(part, v);
+#pragma GCC unroll 4
+  for (int half = lanes<T> / 2; half > 0; half /= 2) {
+    for (int lane = 0; lane < half; ++lane) part[lane] += part[lane + half];
+  }
+  return part[0];
+}
+
+template <class T>
+inline T dot(const T* a, const T* b, int64_t size) {
+  Vec<T> sum{};
+  for (int64_t c = 0; c < size; c += lanes<T>) sum += load(a + c, size - c) * load(b + c, size - c);
+  return sum_lanes<T>(sum);
+}
+
+// Adding this and taking it away again rounds to an integer, which the sum holds in its low bits.
+template <class T>
+constexpr T rounder = sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52;
+
+// Bit k says whether a[k] < b[k].
+inline uint64_t lanes_below(Vec<float> a, Vec<float> b) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(__m256(a < b));
+#elif defined(__SSE2__)
+  return _mm_movemask_ps(__m128(a < b));
+#else
+  const auto bits = (a < b) & Vec<int32_t>{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+}  // namespace pygno

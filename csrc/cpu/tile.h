@@ -1,0 +1,62 @@
+// The edges of a graph, a cache-sized tile at a time.
+#pragma once
+
+#include "kernels.h"
+
+namespace pygno {
+
+// A multiple of every block height in matrix.h.
+constexpr int tile_edges = 96;
+
+// Consecutive edges that lie inside their balls. A tile may hold many rows or part of one.
+template <class T>
+class Tile {
+ public:
+  int size = 0;
+  int64_t source[tile_edges], query[tile_edges];
+  T coefficient[tile_edges];
+  Profile profile[tile_edges];
+
+  Tile(const Integral<T>& integral, const Graph& rows)
+      : integral_(integral), rows_(rows), row_(rows.begin), edge_(rows.ptr[rows.begin]) {}
+
+  // Moves on to the next edges, and says whether there were any.
+  bool advance() {
+    const Quadrature& quadrature = integral_.quadrature;
+    const double inverse_length = quadrature.balls.inverse_length();
+    const int64_t width = integral_.functions * integral_.channels;
+    for (size = 0; size < tile_edges && edge_ < rows_.ptr[rows_.end]; ++edge_) {
+      while (edge_ == rows_.ptr[row_ + 1]) ++row_;
+      const int64_t i = rows_.source(row_, edge_);
+      const double squared = quadrature.balls.squared_distance(i, row_);
+      if (!quadrature.balls.contains(squared)) continue;
+      source[size] = i;
+      query[size] = row_;
+      profile[size] = mollify(quadrature.mollifier, squared * inverse_length * inverse_length);
+      coefficient[size] =
+          static_cast<T>(quadrature.quad_weight[i] * profile[size].value * integral_.scale[row_]);
+      // The features are needed only after the MLP has run, which hides the wait for them.
+      for (int64_t c = 0; c < width; c += 64 / sizeof(T)) {
+        __builtin_prefetch(integral_.features + i * width + c, 0, 2);
+      }
+      ++size;
+    }
+    return size > 0;
+  }
+
+  // Calls task(first, last) for each run of edges that share a query.
+  template <class Task>
+  void for_each_run(Task task) const {
+    for (int first = 0, last = 0; first < size; first = last) {
+      while (last < size && query[last] == query[first]) ++last;
+      task(first, last);
+    }
+  }
+
+ private:
+  const Integral<T>& integral_;
+  Graph rows_;
+  int64_t row_, edge_;
+};
+
+}  // namespace pygno

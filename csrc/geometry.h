@@ -1,0 +1,77 @@
+// Distances and mollifiers. They are float64 whatever the dtype of the features, so that every
+// back end agrees on which sources lie in a ball, and tiny coefficients do not underflow.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+namespace pygno {
+
+// A product rounded on its own. Fusing it into a sum would move points across a ball's edge.
+inline double unfused_product(double a, double b) {
+  volatile double product = a * b;
+  return product;
+}
+
+// The closed balls around the queries.
+struct Balls {
+  const double* source_pos;  // [sources, dim]
+  const double* query_pos;   // [queries, dim]
+  const double* period;      // [dim], zero on open axes; null if all are open
+  int dim;
+  double radius;  // infinite for a global integral
+
+  // One coordinate of the nearest image of x_source - y_query.
+  double offset(int64_t source, int64_t query, int axis) const {
+    const double direct = source_pos[source * dim + axis] - query_pos[query * dim + axis];
+    if (!period || period[axis] == 0) return direct;
+    return direct - unfused_product(period[axis], std::rint(direct / period[axis]));
+  }
+
+  double squared_distance(int64_t source, int64_t query) const {
+    double sum = 0;
+    for (int axis = 0; axis < dim; ++axis) {
+      const double step = offset(source, query, axis);
+      sum += unfused_product(step, step);
+    }
+    return sum;
+  }
+
+  // NaN counts as inside, so that it shows in the result.
+  bool contains(double squared_distance) const { return !(squared_distance > radius * radius); }
+
+  // The factor that makes offsets of order one.
+  double inverse_length() const { return std::isinf(radius) ? 1 : 1 / radius; }
+};
+
+// In the order of MOLLIFIERS in pygno/ops/mollifiers.py.
+enum class Mollifier { none, bump, octic, quartic, cosine };
+
+struct Profile {
+  double value, slope;
+};
+
+// A mollifier and its derivative as functions of q = (distance / radius)^2, for q <= 1.
+inline Profile mollify(Mollifier mollifier, double q) {
+  constexpr double pi = 3.14159265358979323846;
+  const double gap = 1 - q;
+  if (mollifier == Mollifier::none) return {1, 0};
+  if (gap <= 0) return {0, 0};
+  switch (mollifier) {
+    case Mollifier::bump: {
+      const double value = gap > 0.002 ? std::exp(1 - 1 / gap) : 0;
+      return {value, -value / (gap * gap)};
+    }
+    case Mollifier::octic:
+      return {gap * gap * gap * (1 + 3 * q), -12 * q * gap * gap};
+    case Mollifier::quartic:
+      return {gap * gap, -2 * gap};
+    default: {
+      const double angle = pi / 2 * std::sqrt(q), cosine = std::cos(angle);
+      const double sinc = angle == 0 ? 1 : std::sin(angle) / angle;
+      return {cosine * cosine, -pi * pi / 4 * cosine * sinc};
+    }
+  }
+}
+
+}  // namespace pygno

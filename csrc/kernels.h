@@ -1,0 +1,145 @@
+// What a native back end implements. Python validates every argument and allocates every array;
+// all arrays are dense and row-major, and an optional one is null when absent.
+#pragma once
+
+#include <cstdint>
+
+#include "geometry.h"
+
+namespace pygno {
+
+// Row j holds the edges ptr[j] <= e < ptr[j + 1], from sources to query j.
+struct Graph {
+  const int64_t* ptr;
+  const int64_t* index;  // each edge's source; if consecutive, each row's first source
+  bool consecutive;
+  int64_t begin, end;  // the rows to work on
+
+  int64_t source(int64_t row, int64_t edge) const {
+    return consecutive ? index[row] + (edge - ptr[row]) : index[edge];
+  }
+};
+
+// Radius search ----------------------------------------------------------------------------------
+
+// Points in the order of their cells' keys.
+struct SortedPoints {
+  const int64_t* key;
+  const int64_t* index;
+  int64_t size;
+};
+
+// A key is ((sample * cells[0] + c0) * cells[1] + c1) * cells[2] + c2. Every axis wraps around
+// and has one cell or at least three. A query's neighbours lie in its own and adjacent cells.
+struct CellList {
+  SortedPoints sources, queries;
+  int64_t cells[3];
+};
+
+// May stop once the counts add up to more than `limit`, and leave the others as they are.
+void count_neighbors(const Balls& balls, const CellList& list, int64_t limit, int64_t* count);
+
+// Writes each row's sources in ascending order, and beside them the optional `query`.
+void list_neighbors(const Balls& balls, const CellList& list, const int64_t* ptr, int64_t* source,
+                    int64_t* query);
+
+// Reductions over rows ---------------------------------------------------------------------------
+
+// The message along an edge is its source's row of x.
+template <class T>
+struct Messages {
+  Graph graph;
+  const T* x;  // [sources, heads, channels]
+  int64_t heads, channels;
+};
+
+// out[j, h, c] = sum over row j of weight[e, h] * x[source, h, c]. The weight is optional.
+template <class T>
+void row_sum(const Messages<T>& messages, const T* weight, T* out);
+
+// out[j, h, c] = max over row j of x[source, h, c], or minus infinity.
+template <class T>
+void row_max(const Messages<T>& messages, T* out);
+
+// out[e, h] = sum over c of x[source, h, c] * y[j, h, c].
+template <class T>
+void edge_dot(const Messages<T>& messages, const T* y, T* out);
+
+// The kernel integral ----------------------------------------------------------------------------
+
+// The coefficient of an edge is c = scale[j] * quad_weight[i] * mollifier, inside the ball.
+struct Quadrature {
+  Graph graph;
+  Balls balls;
+  const double* quad_weight;  // [sources]
+  Mollifier mollifier;
+};
+
+// scale[j] = the factor that makes the coefficients of row j add up to one, or zero if none does.
+void normalizing_scale(const Quadrature& quadrature, double* scale);
+
+// How the MLP's output k meets the features f. In the order of KINDS in pygno/ops/fused.py.
+enum class Contraction {
+  scalar,    // out[j, b, c]    = sum of c * k[0] * f[i, b, c]
+  diagonal,  // out[j, b, c]    = sum of c * k[c] * f[i, b, c]
+  outer,     // out[j, b, h, c] = sum of c * (gelu(k), 1)[h] * f[i, b, c]
+};
+
+constexpr int max_layers = 16;
+
+// Layer l is a matrix [width[l] + 1, width[l + 1]] whose last row is the bias.
+template <class T>
+struct Mlp {
+  const T* parameters;  // the matrices, end to end
+  int layers;
+  int width[max_layers + 1];
+
+  int64_t start(int layer) const {
+    int64_t size = 0;
+    for (int l = 0; l < layer; ++l) size += int64_t{width[l] + 1} * width[l + 1];
+    return size;
+  }
+};
+
+template <class T>
+struct Integral {
+  Quadrature quadrature;
+  const double* scale;  // [queries]
+  Mlp<T> mlp;
+  const T* source_term;  // [sources, width[1]], optional, added to the first layer
+  const T* query_term;   // [queries, width[1]], likewise
+  const T* features;     // [sources, functions, channels]
+  int64_t sources, functions, channels;
+  Contraction contraction;
+};
+
+// Arrays that the backward pass adds to. Those that several rows touch have a leading dimension
+// `parts`, so that threads need no atomics and the caller sums them in a fixed order.
+template <class T>
+struct Gradients {
+  int parts;
+  T* features;          // [parts, ...], optional
+  T* parameters;        // [parts, ...]
+  T* source_term;       // [parts, ...], optional
+  T* query_term;        // optional
+  double* source_pos;   // [parts, ...], optional
+  double* query_pos;    // present with source_pos
+  double* quad_weight;  // [parts, ...], present with source_pos
+};
+
+// Adds the integral to `out`, whose first row is graph.begin.
+template <class T>
+void integrate(const Integral<T>& integral, T* out);
+
+// `grad_out` is laid out like `out`. `mean[j]` is the dot product of their rows, which the
+// gradients of the geometry need if the rows are normalised. An outer contraction also adds to `out`.
+template <class T>
+void integrate_backward(const Integral<T>& integral, const T* grad_out, const double* mean,
+                        const Gradients<T>& gradients, T* out);
+
+// Set-up -----------------------------------------------------------------------------------------
+
+// Hands over the addresses of torch_parallel_for and torch_get_num_threads.
+void use_torch_threads(uintptr_t parallel_for, uintptr_t get_num_threads);
+
+}  // namespace pygno

@@ -1,0 +1,224 @@
+"""The graph neural operator layer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn.inits import reset
+
+from pygno.nn.kernels import Coordinates, KernelMLP, KernelModule, mlp
+from pygno.nn.layer import Layer, check_count, check_weights
+from pygno.ops.fused import KINDS
+from pygno.ops.geometry import Period, Points, check_period, check_radius, make_balls
+from pygno.ops.graph import Graph, to_csr
+from pygno.ops.integral import Quadrature
+from pygno.ops.mollifiers import MOLLIFIERS
+from pygno.ops.search import MAX_EDGES, find_graph
+
+KERNEL_INPUTS = ("source_pos", "source_x", "query_pos", "query_x")
+
+
+class GNOConv(Layer):
+    r"""The kernel integral of a graph neural operator (Li et al., 2020), with quadrature weights.
+
+    .. math::
+        g(y_j) = \sum_{|x_i - y_j| \le r} c_{ij} \, K\big(\tfrac{x_i - y_j}{r}, \dots\big) \,
+        f(x_i) + b(y_j), \qquad c_{ij} = \Delta_i \, \varphi\big(\tfrac{|x_i - y_j|}{r}\big)
+
+    These are equations 4, 8 and 11 of Berner et al. (arXiv 2506.10973). The sum is a quadrature
+    over a ball fixed in space, so it converges as the mesh is refined.
+
+    Args:
+        in_channels: The channels of :math:`f`.
+        out_channels: The channels of :math:`g`.
+        dim: The number of coordinates.
+        radius: :math:`r`, in the units of ``pos``. None integrates over the whole sample, at a
+            cost quadratic in its size, and leaves the offset unscaled.
+        hidden: The widths of the hidden layers of :math:`K` and :math:`b`, which use GELU.
+        kernel: ``"scalar"``, ``"diagonal"`` or ``"full"``, the kind of matrix that :math:`K` is.
+            The first two change the number of channels by a pointwise linear map. Or a module of
+            your own from ``[E, inputs]`` to ``[E]``, ``[E, 1]``, ``[E, channels]`` or
+            ``[E, out_channels, in_channels]``, which runs unfused.
+        mollifier: :math:`\varphi`: ``"bump"``, ``"octic"``, ``"quartic"``, ``"cosine"`` or None.
+            One makes the output smooth in :math:`y` and the convergence second order.
+        normalize: Divide the sum by :math:`\sum_i c_{ij}`, which keeps it of order one whatever
+            the radius and units. An empty ball gives zero either way.
+        period: One period for all axes, or one for each, with None on an open axis.
+        kernel_inputs: What :math:`K` reads after the offset: any of ``"source_pos"``,
+            ``"source_x"``, ``"query_pos"`` and ``"query_x"``. They come in that order.
+        multiply: If False, integrate :math:`K` itself, a vector of ``out_channels``, instead of
+            :math:`K f`. With ``"source_x"`` this is the general nonlinear form.
+        bias: True learns :math:`b` as an MLP. Or a module from ``[m, dim]`` to
+            ``[m, out_channels]``.
+        max_edges: The most edges that the layer's own search may find.
+
+    Shapes:
+        ``x`` is ``[..., n, in_channels]``, ``pos`` is ``[n, dim]``, and ``quad_weight`` and
+        ``batch`` are ``[n]``. The output is ``[..., m, out_channels]``, for ``m`` queries.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        dim: int,
+        radius: float | None,
+        *,
+        hidden: Sequence[int] = (64, 64),
+        kernel: str | nn.Module = "diagonal",
+        mollifier: str | None = None,
+        normalize: bool = True,
+        period: Period = None,
+        kernel_inputs: Sequence[str] = (),
+        multiply: bool = True,
+        bias: bool | nn.Module = False,
+        max_edges: int = MAX_EDGES,
+    ) -> None:
+        super().__init__(in_channels, out_channels)
+        self.dim = check_count(dim, "dim")
+        self.radius = None if radius is None else check_radius(radius)
+        periods = check_period(period, self.dim, self.radius)
+        self.period = periods and tuple(length or None for length in periods)
+        self.mollifier, self.normalize = (
+            _choose(mollifier, (None, *MOLLIFIERS), "mollifier"),
+            normalize,
+        )
+        self.multiply, self.max_edges = multiply, max_edges
+        names = [kernel_inputs] if isinstance(kernel_inputs, str) else kernel_inputs
+        self.kernel_inputs = tuple(_choose(name, KERNEL_INPUTS, "kernel_inputs") for name in names)
+        if mollifier is not None and radius is None:
+            raise ValueError("a mollifier needs a radius. Give one, or pass mollifier=None.")
+        if not isinstance(hidden, Sequence) or len(hidden) == 0:
+            raise ValueError(f"hidden must list one width or more, as in (64, 64), not {hidden!r}.")
+        hidden = [check_count(width, "each width in hidden") for width in hidden]
+
+        # The layer's own networks respect the period. A user's module gets plain coordinates.
+        self.coordinates = Coordinates(periods or [0.0] * self.dim)
+        self.lift: nn.Module = nn.Identity()
+        self.project: nn.Module = nn.Identity()
+        self.kernel = (
+            self._wrap(kernel) if isinstance(kernel, nn.Module) else self._build(kernel, hidden)
+        )
+        self.bias = bias if isinstance(bias, nn.Module) else None
+        if self.bias is None and bias:
+            self.bias = nn.Sequential(
+                self.coordinates, mlp([self.coordinates.width, *hidden, out_channels])
+            )
+
+    def _build(self, kind: str, hidden: Sequence[int]) -> nn.Module:
+        _choose(kind, KINDS, "kernel, unless it is a torch.nn.Module,")
+        inputs, outputs = self.in_channels, self.out_channels
+        if not self.multiply and kind != "diagonal":
+            raise ValueError(f"multiply=False integrates a vector, so kernel cannot be {kind!r}.")
+        # The integral runs at the wider end of the pointwise map, where no information is lost.
+        channels = max(inputs, outputs) if self.multiply else outputs
+        if self.multiply and kind != "full" and inputs < outputs:
+            self.lift = nn.Linear(inputs, outputs, bias=False)
+        if self.multiply and kind != "full" and inputs > outputs:
+            self.project = nn.Linear(inputs, outputs, bias=False)
+        entries = {"scalar": 1, "diagonal": channels, "full": outputs * inputs}[kind]
+        source, query = (
+            self.coordinates.width * (f"{side}_pos" in self.kernel_inputs)
+            + inputs * (f"{side}_x" in self.kernel_inputs)
+            for side in ("source", "query")
+        )
+        terms = inputs if kind == "full" else 1
+        return KernelMLP(kind, [self.dim, *hidden, entries], source, query, terms)
+
+    def _wrap(self, module: nn.Module) -> nn.Module:
+        inputs, outputs = self.in_channels, self.out_channels
+        shapes: list[tuple[int, ...]] = [(outputs, inputs)] if self.multiply else []
+        if inputs == outputs or not self.multiply:
+            shapes += [(outputs,), (1,), ()]
+        return KernelModule(module, shapes)
+
+    def reset_parameters(self) -> None:
+        """Draw all parameters again."""
+        for module in self.children():
+            reset(module)
+
+    def forward(
+        self,
+        x: Points,
+        pos: Points,
+        quad_weight: Tensor,
+        batch: Points | None = None,
+        edge_index: Tensor | None = None,
+    ) -> Tensor:
+        """Integrate ``x`` over the ball around each query.
+
+        Args:
+            x: The function's values, or ``(source, query)`` if the kernel reads ``"query_x"``.
+            pos: The coordinates, or ``(source, query)`` to answer at other points.
+            quad_weight: The sources' quadrature weights.
+            batch: The sample of each point, sorted; a pair if ``pos`` is one.
+            edge_index: Any edges, within the samples, that include all pairs within the radius.
+                Without it the layer searches for them. A global layer ignores it.
+        """
+        balls = make_balls(pos, self.radius, self.period)
+        if balls.source_pos.shape[1] != self.dim:
+            raise ValueError(
+                f"pos has {balls.source_pos.shape[1]} coordinates, but the layer has dim={self.dim}."
+            )
+        source_x = self._source_values(x, balls)
+        query_x = self._query_values(x, balls) if "query_x" in self.kernel_inputs else None
+        quad_weight = check_weights(quad_weight, balls.source_pos)
+        sources, queries = len(balls.source_pos), len(balls.query_pos)
+        if edge_index is None or self.radius is None:
+            graph = find_graph(balls, batch, self.max_edges)
+        else:
+            graph = Graph(*to_csr(edge_index, sources, queries))
+        quadrature = Quadrature(graph, balls, quad_weight, self.mollifier, self.normalize)
+
+        leading = source_x.shape[:-2]
+        source_x = source_x.reshape(math.prod(leading), sources, self.in_channels)
+        if query_x is not None:
+            query_x = query_x.reshape(math.prod(leading), queries, self.in_channels)
+        out = self.project(self._integrate(source_x, query_x, quadrature))
+        if self.bias is not None:
+            out = out + self.bias(balls.query_pos.to(source_x.dtype))
+        return out.reshape(*leading, queries, self.out_channels).contiguous()
+
+    def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
+        """From ``[functions, n, in_channels]`` to ``[functions, m, channels]``."""
+        f = self.lift(x) if self.multiply else x.new_ones(*x.shape[:2], self.out_channels)
+
+        def integral(f: Tensor, source_x: Tensor, query_x: Tensor | None) -> Tensor:
+            source = self._features("source", quadrature.balls.source_pos, source_x, x.dtype)
+            query = self._features("query", quadrature.balls.query_pos, query_x, x.dtype)
+            return self.kernel(f.transpose(0, 1), quadrature, source, query).transpose(0, 1)
+
+        # Functions share one evaluation of the kernel unless it reads them.
+        if "source_x" not in self.kernel_inputs and query_x is None:
+            return integral(f, x, None)
+        if len(x) == 0:
+            return integral(f, x.sum(0), None if query_x is None else query_x.sum(0))
+        return torch.cat(
+            [
+                integral(f[k : k + 1], x[k], None if query_x is None else query_x[k])
+                for k in range(len(x))
+            ]
+        )
+
+    def _features(self, side: str, pos: Tensor, x: Any, dtype: torch.dtype) -> Tensor | None:
+        """What the kernel reads at the sources or at the queries."""
+        columns = [x] if f"{side}_x" in self.kernel_inputs else []
+        if f"{side}_pos" in self.kernel_inputs:
+            is_own = isinstance(self.kernel, KernelMLP)
+            columns.insert(0, (self.coordinates(pos) if is_own else pos).to(dtype))
+        return torch.cat(columns, dim=-1) if columns else None
+
+    def __repr__(self) -> str:
+        kernel = getattr(self.kernel, "kind", None) or type(self.kernel.module).__name__
+        return (
+            f"{type(self).__name__}({self.in_channels}, {self.out_channels}, dim={self.dim}, "
+            f"radius={self.radius}, kernel={kernel!r}, mollifier={self.mollifier!r})"
+        )
+
+
+def _choose(value: Any, choices: Sequence[Any], name: str) -> Any:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value

@@ -1,0 +1,104 @@
+"""The functions that a kernel integral learns: its kernel and its bias."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pygno.ops.backend import backend_for
+from pygno.ops.integral import Quadrature, kernel_integral
+from pygno.ops.mlp_integral import Mlp, mlp_integral
+
+
+class KernelMLP(nn.Module):
+    """A kernel that is an MLP of the offset and of features at the source and at the query."""
+
+    def __init__(
+        self,
+        kind: str,
+        widths: Sequence[int],
+        source_features: int,
+        query_features: int,
+        terms: int,
+    ) -> None:
+        """``terms`` is the number of products that each channel of ``K f`` sums."""
+        super().__init__()
+        self.kind, self.terms = kind, terms
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(widths))
+        self.source, self.query = (
+            nn.Linear(features, widths[1], bias=False) if features else None
+            for features in (source_features, query_features)
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw a kernel for which ``K f`` is about as large as ``f``."""
+        for linear in self.modules():
+            if isinstance(linear, nn.Linear):
+                linear.reset_parameters()
+                nn.init.kaiming_normal_(linear.weight, nonlinearity="relu")
+        with torch.no_grad():
+            for parameter in self.layers[-1].parameters():
+                parameter /= math.sqrt(self.terms)
+
+    def forward(
+        self, f: Tensor, quadrature: Quadrature, source: Tensor | None, query: Tensor | None
+    ) -> Tensor:
+        layers = [
+            (layer.get_parameter("weight"), layer.get_parameter("bias")) for layer in self.layers
+        ]
+        source_term = None if self.source is None else self.source(source)
+        query_term = None if self.query is None else self.query(query)
+        return mlp_integral(Mlp(self.kind, layers, source_term, query_term), f, quadrature)
+
+
+class KernelModule(nn.Module):
+    """The user's own kernel, which sees the offset and the features side by side."""
+
+    def __init__(self, module: nn.Module, shapes: Sequence[tuple[int, ...]]) -> None:
+        """``shapes`` are those that the value for one edge may have."""
+        super().__init__()
+        self.module, self.shapes = module, shapes
+
+    def forward(
+        self, f: Tensor, quadrature: Quadrature, source: Tensor | None, query: Tensor | None
+    ) -> Tensor:
+        # The backward pass calls the module again, perhaps after functional_call has restored it.
+        state = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
+
+        def kernel(offset: Tensor, i: Tensor, j: Tensor) -> Tensor:
+            columns = [values[k] for values, k in ((source, i), (query, j)) if values is not None]
+            value = torch.func.functional_call(self.module, state, torch.cat([offset, *columns], 1))
+            if value.shape[:1] != i.shape or tuple(value.shape[1:]) not in self.shapes:
+                allowed = " or ".join(str([len(i), *shape]) for shape in self.shapes)
+                raise ValueError(
+                    f"kernel gave the shape {list(value.shape)} for {len(i)} edges. "
+                    f"With this layer's channels it must give {allowed}."
+                )
+            return value.unsqueeze(1) if value.dim() == 1 else value
+
+        return kernel_integral(kernel, f, quadrature, backend_for(f))
+
+
+class Coordinates(nn.Module):
+    """Coordinates for a network to read: each periodic one as a cosine and a sine."""
+
+    def __init__(self, period: Sequence[float]) -> None:
+        super().__init__()
+        self.period = period
+        self.width = sum(2 if length else 1 for length in period)
+
+    def forward(self, pos: Tensor) -> Tensor:
+        columns = []
+        for coordinate, length in zip(pos.unbind(-1), self.period, strict=True):
+            angle = coordinate * (2 * math.pi / length) if length else None
+            columns += [coordinate] if angle is None else [angle.cos(), angle.sin()]
+        return torch.stack(columns, dim=-1)
+
+
+def mlp(widths: Sequence[int]) -> nn.Sequential:
+    """Linear layers with GELU between them."""
+    layers = [(nn.Linear(*pair), nn.GELU()) for pair in itertools.pairwise(widths)]
+    return nn.Sequential(*itertools.chain(*layers))[:-1]

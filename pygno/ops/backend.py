@@ -1,0 +1,78 @@
+"""Which implementation an op runs on."""
+
+import importlib
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from pygno.ops import native
+
+BACKENDS = ("native", "reference", "extensions")
+
+
+def unavailable(name: str) -> str | None:
+    """Why a back end cannot be used here and what to do about it, or None if it can."""
+    try:
+        if name == "native":
+            native.load(native.instruction_set())
+        elif name == "extensions":
+            importlib.import_module("torch_cluster")
+            importlib.import_module("torch_scatter")
+    except Exception as error:  # A build for another torch may raise anything.
+        remedy = {
+            "native": "Install pygno with pip, and start Python outside its source folder.",
+            "extensions": "Build them against this torch with "
+            "`pip install --no-build-isolation --no-cache-dir torch-cluster torch-scatter`.",
+        }
+        what = "the compiled core" if name == "native" else "torch-cluster or torch-scatter"
+        return f"{what} did not load ({type(error).__name__}: {error}). {remedy[name]}"
+    return None
+
+
+_backend = "native"
+if _reason := unavailable("native"):
+    _backend = "reference"
+    warnings.warn(f"pygno uses its slow reference back end, because {_reason}", stacklevel=1)
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Run the ops in a ``with`` block on another back end, in every thread of the process.
+
+    Args:
+        name: ``"native"``, the compiled core and the default; ``"reference"``, plain torch; or
+            ``"extensions"``, the reference with torch-cluster's search and torch-scatter's
+            reductions.
+    """
+    global _backend
+    if name not in BACKENDS:
+        raise ValueError(f"unknown back end {name!r}. Choose one of {', '.join(BACKENDS)}.")
+    if reason := unavailable(name):
+        raise ValueError(f"the {name} back end is unavailable: {reason}")
+    previous, _backend = _backend, name
+    try:
+        yield
+    finally:
+        _backend = previous
+
+
+def backend_for(tensor: Tensor) -> str:
+    """The back end that serves the tensor's device."""
+    return "reference" if _backend == "native" and not tensor.is_cpu else _backend
+
+
+def is_transformed() -> bool:
+    """Whether ``torch.func`` or forward-mode differentiation is at work.
+
+    Both can silently give zeros through a custom op, so they must get the reference.
+    """
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def accumulation_dtype(tensor: Tensor) -> torch.dtype:
+    """Half precision is summed in float32."""
+    return torch.float32 if tensor.dtype in (torch.float16, torch.bfloat16) else tensor.dtype

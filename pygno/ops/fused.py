@@ -1,0 +1,168 @@
+"""The core's kernel integral and its first derivative, as torch ops."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pygno.ops import native
+from pygno.ops.geometry import Balls
+from pygno.ops.mollifiers import MOLLIFIERS
+
+KINDS = ("scalar", "diagonal", "full")  # In the order of Contraction in csrc/kernels.h.
+MAX_LAYERS = 16  # max_layers in csrc/kernels.h
+MOMENT_BYTES = 2**22
+
+
+class Operands(NamedTuple):
+    """The arguments of both ops. Tensors are contiguous, and the geometry is float64."""
+
+    features: Tensor  # [n, functions, c]
+    parameters: Tensor  # each layer's [inputs + 1, outputs] matrix, bias last, end to end
+    source_term: Tensor | None
+    query_term: Tensor | None
+    source_pos: Tensor
+    query_pos: Tensor
+    quad_weight: Tensor
+    ptr: Tensor
+    sources: Tensor
+    consecutive: bool
+    period: Sequence[float] | None
+    radius: float | None
+    mollifier: str | None
+    normalize: bool
+    widths: Sequence[int]
+    kind: str
+
+    @property
+    def out_channels(self) -> int:
+        channels = self.features.shape[2]
+        return self.widths[-1] // channels if self.kind == "full" else channels
+
+    def new_output(self) -> Tensor:
+        return self.features.new_zeros(
+            self.query_pos.shape[0], self.features.shape[1], self.out_channels
+        )
+
+
+DIFFERENTIABLE, TENSORS, GEOMETRY = 7, 9, slice(4, 7)  # Positions in Operands.
+_SCHEMA = (
+    "Tensor features, Tensor parameters, Tensor? source_term, Tensor? query_term, "
+    "Tensor source_pos, Tensor query_pos, Tensor quad_weight, Tensor ptr, Tensor sources, "
+    "bool consecutive, float[]? period, float? radius, str? mollifier, bool normalize, "
+    "SymInt[] widths, str kind"
+)
+
+
+@torch.library.custom_op(
+    "pygno::integrate", mutates_args=(), schema=f"({_SCHEMA}) -> (Tensor, Tensor)"
+)
+def integrate(*operands: Any) -> tuple[Tensor, Tensor]:
+    """The integral, and the factor that normalises each row."""
+    o = Operands(*operands)
+    out, scale = o.new_output(), o.quad_weight.new_ones(len(o.query_pos))
+    if o.normalize:
+        native.call("normalizing_scale", _core_quadrature(o), scale)
+    if o.kind != "full":
+        native.call("integrate", _core_integral(o, scale), 0, out)
+        return out, scale
+    hidden, mixing = _split_last_layer(o)
+    for rows, moments in _moment_blocks(hidden):
+        native.call("integrate", _core_integral(hidden, scale), rows.start, moments)
+        torch.mm(moments.flatten(0, 1), mixing, out=out[rows].flatten(0, 1))
+    return out, scale
+
+
+@torch.library.custom_op(
+    "pygno::integrate_backward",
+    mutates_args=(),
+    schema=f"({_SCHEMA}, Tensor scale, Tensor grad, Tensor? mean, bool[] needed) "
+    f"-> ({', '.join(['Tensor'] * DIFFERENTIABLE)})",
+)
+def integrate_backward(*args: Any) -> tuple[Tensor, ...]:
+    """The gradients of the differentiable operands; empty for those that are not needed."""
+    *operands, scale, grad, mean, needed = args
+    o, grad = Operands(*operands), grad.contiguous()
+    if o.kind != "full":
+        sums = _gradient_sums(o, needed)
+        native.call("integrate_backward", _core_integral(o, scale), 0, grad, mean, sums, None)
+        grads = [None if parts is None else parts.sum(0) for parts in sums]
+    else:
+        grads = _full_backward(o, scale, grad, mean, needed)
+    return tuple(g if need else grad.new_empty(0) for g, need in zip(grads, needed, strict=True))
+
+
+def _full_backward(
+    o: Operands, scale: Tensor, grad: Tensor, mean: Tensor | None, needed: Sequence[bool]
+) -> list[Any]:
+    hidden, mixing = _split_last_layer(o)
+    integral, sums = _core_integral(hidden, scale), _gradient_sums(hidden, needed)
+    grad_mixing = torch.zeros_like(mixing)
+    for rows, moments in _moment_blocks(hidden):
+        upstream = grad[rows].flatten(0, 1)
+        grad_moments = (upstream @ mixing.T).view_as(moments)
+        native.call("integrate_backward", integral, rows.start, grad_moments, mean, sums, moments)
+        grad_mixing.addmm_(moments.flatten(0, 1).T, upstream)
+    grads = [None if parts is None else parts.sum(0) for parts in sums]
+    grad_last = grad_mixing.view(-1, o.features.shape[2], o.out_channels).mT
+    grads[1] = torch.cat([grads[1], grad_last.flatten()])
+    return grads
+
+
+@integrate.register_fake
+def _(*operands: Any) -> tuple[Tensor, Tensor]:
+    o = Operands(*operands)
+    return o.new_output(), o.quad_weight.new_empty(o.query_pos.shape[0])
+
+
+@integrate_backward.register_fake
+def _(*args: Any) -> tuple[Tensor, ...]:
+    pairs = zip(args[:DIFFERENTIABLE], args[-1], strict=True)
+    return tuple(x.new_empty(x.shape) if need else args[0].new_empty(0) for x, need in pairs)
+
+
+def _core_quadrature(o: Operands) -> tuple[Any, ...]:
+    balls = Balls(o.source_pos, o.query_pos, o.period, o.radius).for_core()
+    mollifier = [None, *MOLLIFIERS].index(o.mollifier)
+    return (o.ptr, o.sources, o.consecutive), balls, o.quad_weight, mollifier
+
+
+def _core_integral(o: Operands, scale: Tensor) -> tuple[Any, ...]:
+    mlp = o.parameters, list(o.widths), o.source_term, o.query_term
+    return _core_quadrature(o), scale, *mlp, o.features, KINDS.index(o.kind)
+
+
+def _gradient_sums(o: Operands, needed: Sequence[bool]) -> tuple[Any, ...]:
+    """Zeros for the core to add to, with a copy for each thread of what rows have in common."""
+    # A thread must have enough edges to repay clearing and summing its copies.
+    grain = max(512, len(o.source_pos) // 4)
+    parts = max(1, min(torch.get_num_threads(), int(o.ptr[-1]) // grain))
+    geometry = any(needed[GEOMETRY])
+    wanted = needed[0], True, needed[2], needed[3], geometry, geometry, geometry
+    return tuple(
+        x.new_zeros(1 if name.startswith("query") else parts, *x.shape) if want else None
+        for name, x, want in zip(o._fields, o, wanted, strict=False)
+    )
+
+
+def _split_last_layer(o: Operands) -> tuple[Operands, Tensor]:
+    """A full kernel's hidden layers, and its last layer as ``[(hidden + 1) * c, out]``.
+
+    The kernel is linear in its last hidden layer h. So the core sums the moments (h, 1) ⊗ f over
+    each row, and the last layer then acts once for each query instead of once for each edge.
+    """
+    size = (o.widths[-2] + 1) * o.widths[-1]
+    mixing = o.parameters[-size:].view(-1, o.out_channels, o.features.shape[2]).mT.flatten(0, 1)
+    return o._replace(parameters=o.parameters[:-size], widths=o.widths[:-1]), mixing
+
+
+def _moment_blocks(hidden: Operands) -> Iterator[tuple[slice, Tensor]]:
+    """Blocks of rows, each with zeros for its moments, ``[rows, functions, (hidden + 1) * c]``."""
+    _, functions, channels = hidden.features.shape
+    width, queries = (hidden.widths[-1] + 1) * channels, len(hidden.query_pos)
+    row_bytes = max(1, functions) * width * hidden.features.element_size()
+    size = max(1, torch.get_num_threads() * MOMENT_BYTES // row_bytes)
+    buffer = hidden.features.new_empty(min(size, queries), functions, width)
+    for first in range(0, queries, size):
+        yield slice(first, first + size), buffer[: queries - first].zero_()

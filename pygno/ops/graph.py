@@ -1,0 +1,134 @@
+"""Graphs in compressed sparse rows, one row for each query."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric import EdgeIndex
+
+from pygno.ops.backend import is_transformed
+
+
+class Graph(NamedTuple):
+    """Row ``j`` holds the edges ``ptr[j] <= e < ptr[j + 1]``. Its indices are known to be valid.
+
+    If each row's sources are ``consecutive``, as in a global integral, ``index`` holds only the
+    first source of each row.
+    """
+
+    ptr: Tensor
+    index: Tensor  # type: ignore[assignment]
+    consecutive: bool = False
+
+    @property
+    def rows(self) -> int:
+        return self.ptr.shape[0] - 1
+
+    def edges(self, first: int, last: int) -> tuple[Tensor, Tensor]:
+        """The sources and the queries of the edges ``first <= e < last``."""
+        edge = torch.arange(first, last, device=self.ptr.device)
+        query = torch.searchsorted(self.ptr, edge, right=True) - 1
+        if self.consecutive:
+            return self.index[query] + (edge - self.ptr[query]), query
+        return self.index[edge], query
+
+
+def rows_of(ptr: Tensor, edges: int) -> Tensor:
+    """The row of each edge."""
+    return torch.repeat_interleave(ptr.diff(), output_size=edges)
+
+
+def ptr_of(sorted_rows: Tensor, rows: int) -> Tensor:
+    """The inverse of :func:`rows_of`."""
+    return torch.searchsorted(sorted_rows, torch.arange(rows + 1, device=sorted_rows.device))
+
+
+def is_index(value: Any) -> bool:
+    integers = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+    return isinstance(value, Tensor) and value.dtype in integers
+
+
+def check_range(index: Tensor, size: int, name: str) -> None:
+    if index.numel() > 0:
+        low, high = map(int, torch.aminmax(index))
+        if low < 0 or high >= size:
+            raise ValueError(
+                f"{name} refers to point {low if low < 0 else high}, but there are {size}. "
+                "It must be built for these points."
+            )
+
+
+def check_edge_index(edge_index: Tensor, num_sources: int, num_queries: int) -> Tensor:
+    """The edges as a plain int64 tensor. Their range is checked unless a compiler is tracing."""
+    if not is_index(edge_index):
+        raise TypeError("edge_index must be an integer tensor.")
+    if edge_index.dim() != 2 or len(edge_index) != 2:
+        raise ValueError(f"edge_index must have the shape [2, E], not {list(edge_index.shape)}.")
+    if torch.compiler.is_compiling():
+        return edge_index
+    edges = (edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index).long()
+    check_range(edges[0], num_sources, "row 0 of edge_index (the sources)")
+    check_range(edges[1], num_queries, "row 1 of edge_index (the queries)")
+    return edges
+
+
+def to_csr(edge_index: Tensor, num_sources: int, num_queries: int) -> tuple[Tensor, Tensor]:
+    """Compress an edge list into one row of sources for each query.
+
+    Edges are sorted by query and then by source, and a repeated edge counts once, so those of
+    :func:`radius_graph` keep their order. The result is kept for as long as ``edge_index`` lives
+    unchanged; do not change it in place.
+
+    Args:
+        edge_index: Sources in row 0 and queries in row 1, ``[2, E]``.
+        num_sources: The number of sources.
+        num_queries: The number of queries.
+
+    Returns:
+        ``ptr`` and ``index``. The sources of query ``j`` are ``index[ptr[j] : ptr[j + 1]]``.
+    """
+    if torch.compiler.is_compiling() or is_transformed():
+        edges = check_edge_index(edge_index, num_sources, num_queries)
+        return _compress_op(edges, num_sources, num_queries)
+    if not isinstance(edge_index, Tensor) or edge_index.is_inference():  # It counts no changes.
+        return _compress(edge_index, num_sources, num_queries)
+    state, csr = _compressed.get(edge_index, (None, None))
+    if state != (edge_index._version, num_sources, num_queries):
+        with torch.inference_mode(False):
+            csr = _compress(edge_index, num_sources, num_queries)
+        remember(edge_index, num_sources, *csr)
+    return csr
+
+
+_compressed = WeakIdKeyDictionary()
+
+
+def remember(edge_index: Tensor, num_sources: int, ptr: Tensor, index: Tensor) -> None:
+    # An attached view of edge_index would keep its own key alive.
+    state = edge_index._version, num_sources, len(ptr) - 1
+    _compressed[edge_index] = state, (ptr, index.detach())
+
+
+def _compress(edge_index: Tensor, num_sources: int, num_queries: int) -> tuple[Tensor, Tensor]:
+    source, query = check_edge_index(edge_index, num_sources, num_queries)
+    key = torch.add(source, query, alpha=num_sources)
+    if not (key[1:] > key[:-1]).all():
+        key = key.unique()
+        source, query = key % num_sources, key // num_sources
+    return ptr_of(query.contiguous(), num_queries), source.contiguous()
+
+
+@torch.library.custom_op("pygno::to_csr", mutates_args=())
+def _compress_op(edge_index: Tensor, num_sources: int, num_queries: int) -> tuple[Tensor, Tensor]:
+    ptr, index = _compress(edge_index, num_sources, num_queries)
+    return ptr, index.clone()
+
+
+def fake_csr(like: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """What a compiler may know of a graph: its rows, but not the number of its edges."""
+    edges = torch.library.get_ctx().new_dynamic_size()
+    return like.new_empty(rows + 1, dtype=torch.long), like.new_empty(edges, dtype=torch.long)
+
+
+_compress_op.register_fake(lambda edge_index, _, num_queries: fake_csr(edge_index, num_queries))

@@ -1,0 +1,194 @@
+"""The radius search on every back end."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+
+from pygno.ops import extensions
+from pygno.ops.backend import backend_for, unavailable
+from pygno.ops.cell_list import CellList
+from pygno.ops.geometry import Balls, Period, Points, check_radius, make_balls, split_batch
+from pygno.ops.graph import Graph, fake_csr, ptr_of, remember, rows_of
+
+MAX_EDGES = 500_000_000
+_UNLIMITED = 2**62
+
+
+def radius_graph(
+    pos: Points,
+    radius: float,
+    batch: Points | None = None,
+    *,
+    period: Period = None,
+    max_edges: int = MAX_EDGES,
+) -> EdgeIndex:
+    """Join each query to every source of its sample within ``radius``, itself included.
+
+    The ball is closed and neighbours are never capped. The float64 squared distance between the
+    stored coordinates decides, so all back ends give the same edges, in the same order.
+
+    Args:
+        pos: Coordinates ``[n, d]``, or a pair ``(source, query)``.
+        radius: The radius of the balls, in the units of ``pos``.
+        batch: The sample of each point, sorted, ``[n]``; a pair if ``pos`` is one.
+        period: One period for all axes, or one for each, with None on an open axis.
+        max_edges: A graph with more edges is refused before it is allocated.
+
+    Returns:
+        Sources in row 0 and queries in row 1, ``[2, E]``, sorted by query and then by source.
+    """
+    balls = make_balls(pos, check_radius(radius), period)
+    size = len(balls.source_pos), len(balls.query_pos)
+    with torch.inference_mode(False), torch.no_grad():
+        ptr, edges = _search(balls, *split_batch(batch, balls), max_edges, with_queries=True)
+        edge_index = EdgeIndex(edges, sparse_size=size, sort_order="col")
+        remember(edge_index, size[0], ptr, edges[0])
+    return edge_index
+
+
+def count_neighbors(
+    pos: Points, radius: float, batch: Points | None = None, *, period: Period = None
+) -> Tensor:
+    """The length of each row of :func:`radius_graph`. The native back end lists no edges."""
+    balls = make_balls(pos, check_radius(radius), period)
+    samples = split_batch(batch, balls)
+    _check_values(balls, *samples)
+    if backend_for(balls.source_pos) == "native" and all(map(len, samples)):
+        return CellList(balls, *samples).count(_UNLIMITED)
+    return _search(balls, *samples, _UNLIMITED, with_queries=False)[0].diff()
+
+
+def find_graph(balls: Balls, batch: Points | None, max_edges: int) -> Graph:
+    """The graph of the balls, in a form that ``torch.compile`` and ``torch.func`` can follow."""
+    positions = balls.source_pos.detach(), balls.query_pos.detach()
+    samples = split_batch(batch, balls)
+    ptr, index = _find_graph(
+        *positions, balls.period, balls.radius, *samples, int(min(max_edges, _UNLIMITED))
+    )
+    return Graph(ptr, index, consecutive=balls.radius is None)
+
+
+@torch.library.custom_op("pygno::find_graph", mutates_args=())
+def _find_graph(
+    source_pos: Tensor,
+    query_pos: Tensor,
+    period: Sequence[float] | None,
+    radius: float | None,
+    source_batch: Tensor,
+    query_batch: Tensor,
+    max_edges: int,
+) -> tuple[Tensor, Tensor]:
+    if query_pos.is_set_to(source_pos):
+        query_pos = source_pos
+    balls = Balls(source_pos, query_pos, period, radius)
+    if radius is not None:
+        ptr, edges = _search(balls, source_batch, query_batch, max_edges, with_queries=False)
+        return ptr, edges[0]
+    _check_values(balls, source_batch, query_batch)
+    first, last = _sample_ranges(source_batch, query_batch)
+    return _running_sum(last - first), first
+
+
+_find_graph.register_fake(lambda _, query_pos, *rest: fake_csr(query_pos, query_pos.shape[0]))
+
+
+@_find_graph.register_vmap
+def _find_covering_graph(info: Any, dims: tuple[Any, ...], *args: Any) -> Any:
+    """One graph for all mapped geometries: their union, whose long edges contribute nothing."""
+    if dims[4] is not None or dims[5] is not None:
+        raise ValueError("vmap cannot map over batch. Concatenate the samples instead.")
+    keys, sources = [], max(1, len(args[4]))
+    for k in range(info.batch_size):
+        pos = [
+            p if d is None else p.select(d, k).contiguous()
+            for p, d in zip(args[:2], dims[:2], strict=True)
+        ]
+        ptr, index = _find_graph(*pos, *args[2:])
+        if args[3] is None:
+            return (ptr, index), (None, None)
+        keys.append(rows_of(ptr, len(index)) * sources + index)
+    key = torch.cat(keys).unique()
+    return (ptr_of(key // sources, len(args[5])), key % sources), (None, None)
+
+
+def _search(
+    balls: Balls, source_batch: Tensor, query_batch: Tensor, max_edges: int, with_queries: bool
+) -> tuple[Tensor, Tensor]:
+    """``ptr`` and the edge list, which may lack its row of queries unless that is asked for."""
+    _check_values(balls, source_batch, query_batch)
+    sources, queries = len(source_batch), len(query_batch)
+    if sources == 0 or queries == 0:
+        return query_batch.new_zeros(queries + 1), query_batch.new_zeros(2, 0)
+
+    backend = backend_for(balls.source_pos)
+    # The core counts so much faster that it guards the other back ends too.
+    at_risk = sources * queries > max_edges and source_batch.is_cpu and not unavailable("native")
+    if backend == "native" or at_risk:
+        cells = CellList(balls, source_batch, query_batch)
+        ptr = _running_sum(cells.count(int(min(max_edges, _UNLIMITED))))
+        total = _check_size(int(ptr[-1]), max_edges, balls)
+    if backend == "native":
+        edges = ptr.new_empty(2 if with_queries else 1, total)
+        cells.fill(ptr, edges[0], edges[1] if with_queries else None)
+        return ptr, edges
+
+    if backend == "extensions":
+        candidates = iter([extensions.nearby_pairs(balls, source_batch, query_batch)])
+    else:
+        candidates = _all_pairs(source_batch, query_batch)
+    keys, total = [], 0
+    for source, query in candidates:
+        keys.append((query * sources + source)[balls.contains(balls.offsets(source, query))])
+        total = _check_size(total + len(keys[-1]), max_edges, balls)
+    key = torch.cat(keys).unique()
+    edges = torch.stack([key % sources, key // sources])
+    return ptr_of(edges[1], queries), edges
+
+
+def _all_pairs(source_batch: Tensor, query_batch: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Every source and query of one sample, a block of queries at a time."""
+    first, last = _sample_ranges(source_batch, query_batch)
+    queries = torch.arange(len(query_batch), device=query_batch.device)
+    for block in queries.split(max(1, 2**20 // max(1, int((last - first).max())))):
+        sources = torch.arange(int(first[block[0]]), int(last[block[-1]]), device=block.device)
+        row, column = (query_batch[block, None] == source_batch[sources]).nonzero().unbind(1)
+        yield sources[column], block[row]
+
+
+def _sample_ranges(source_batch: Tensor, query_batch: Tensor) -> tuple[Tensor, Tensor]:
+    """For each query, where the sources of its sample begin and end."""
+    first = torch.searchsorted(source_batch, query_batch)
+    return first, torch.searchsorted(source_batch, query_batch, right=True)
+
+
+def _running_sum(count: Tensor) -> Tensor:
+    return torch.cat([count.new_zeros(1), count.cumsum(0)])
+
+
+def _check_values(balls: Balls, source_batch: Tensor, query_batch: Tensor) -> None:
+    for pos, batch in ((balls.source_pos, source_batch), (balls.query_pos, query_batch)):
+        if len(pos) > 0 and not torch.stack(torch.aminmax(pos)).isfinite().all():
+            row = int((~pos.isfinite()).nonzero()[0, 0])
+            raise ValueError(
+                f"pos has a NaN or infinite coordinate: point {row} is {pos[row].tolist()}. "
+                "Remove or repair such points."
+            )
+        if (batch.diff(prepend=batch.new_zeros(1)) < 0).any():
+            raise ValueError(
+                "batch is not sorted, or is negative. Order the points by sample, "
+                "as PyG's DataLoader does, and number the samples from 0."
+            )
+
+
+def _check_size(edges: int, max_edges: int, balls: Balls) -> int:
+    if edges > max_edges:
+        pos = balls.source_pos
+        span = " x ".join(f"{side:.3g}" for side in (pos.amax(0) - pos.amin(0)).tolist())
+        raise ValueError(
+            f"radius {balls.radius:g} joins over {max_edges:,.0f} pairs of these {len(pos):,} "
+            f"points, which span {span}. Use a smaller radius or fewer points, or raise max_edges."
+        )
+    return edges

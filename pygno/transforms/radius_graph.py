@@ -1,0 +1,34 @@
+"""Edges for local layers, found once for each sample."""
+
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+
+from pygno.ops.geometry import Period, check_radius
+from pygno.ops.search import MAX_EDGES, radius_graph
+
+
+class RadiusGraph(BaseTransform):
+    """Replace ``data.edge_index`` by the :func:`pygno.radius_graph` of ``data.pos``.
+
+    The old edges' ``edge_attr`` and ``edge_weight`` go with them.
+
+    Args:
+        radius: The largest radius of the layers that will use the edges.
+        period: One period for all axes, or one for each, with None on an open axis.
+        max_edges: A graph with more edges is refused.
+    """
+
+    def __init__(self, radius: float, *, period: Period = None, max_edges: int = MAX_EDGES) -> None:
+        self.radius, self.period, self.max_edges = check_radius(radius), period, max_edges
+
+    def forward(self, data: Data) -> Data:
+        data.edge_index = radius_graph(
+            data.pos, self.radius, data.batch, period=self.period, max_edges=self.max_edges
+        )
+        data.edge_attr = data.edge_weight = None
+        return data
+
+    def __repr__(self) -> str:
+        # PyG keys its caches on this, so it must hold every digit.
+        period = self.period.tolist() if hasattr(self.period, "tolist") else self.period  # type: ignore[union-attr]
+        return f"{type(self).__name__}({self.radius!r}, period={period!r})"
