@@ -80,8 +80,9 @@ def _jacobian(corners: Sequence[Tensor], element: Element) -> Tensor:
     size = torch.linalg.vector_norm(blade, dim=-1)
     if len(element.weight) == 1:
         return size
-    overall = torch.tensordot(blade.new_tensor(element.weight), blade, dims=1)
-    return torch.where((blade * overall).sum(-1) < 0, -size, size)
+    largest = blade.take_along_dim(size.max(0).indices[None, :, None], dim=0)
+    signed = torch.where((blade * largest).sum(-1) < 0, -size, size)
+    return torch.where(size.new_tensor(element.weight) @ signed < 0, -signed, signed)
 
 
 def _determinant(rows: Sequence[Tensor]) -> Tensor:
