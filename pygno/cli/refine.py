@@ -1,0 +1,36 @@
+"""``pygno refine``: the radius-refinement test of a default layer."""
+
+from typing import Any
+
+import torch
+
+from pygno.cli import console
+from pygno.data import MeshData
+from pygno.nn import GNOConv
+from pygno.refinement import RadiusReport, radius_study
+from pygno.refinement.domain import cell_widths, mesh_of
+
+
+def default_gno(dim: int, radius: float) -> GNOConv:
+    return GNOConv(4, 4, dim, radius, mollifier="quartic")
+
+
+def study_gno(data: MeshData, radii: list[float], **options: Any) -> RadiusReport:
+    return radius_study(lambda r: default_gno(data.pos.size(1), r), data, radii, **options)
+
+
+def default_radii(data: MeshData) -> list[float]:
+    """Radii that double, around the width of the cells that fill most of the domain."""
+    mesh = mesh_of(data)
+    widths = cell_widths(mesh).sort().values
+    filled = (widths**mesh.dim).cumsum(0)
+    width = float(widths[torch.searchsorted(filled, filled[-1] / 2)])
+    return [float(f"{width:.1g}") * factor for factor in (0.5, 1, 2, 4)]
+
+
+def show_radii(report: RadiusReport) -> None:
+    header, *rows = report._table()
+    console.print_table(header, rows, left=2)
+    for problem in report.problems.values():
+        console.say(problem)
+    console.say(report._summary(), style="bold")

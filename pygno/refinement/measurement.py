@@ -1,0 +1,99 @@
+"""Runs an operator on both families of meshes and keeps what the verdict needs."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor
+
+from pygno.refinement.domain import Domain, cell_cost, cell_widths, choose_domain
+from pygno.refinement.families import families
+from pygno.refinement.receptive_field import Probe, probes, raised, response, unresolved_share
+from pygno.refinement.subdivision import Mesh
+from pygno.refinement.subject import Subject
+from pygno.refinement.waves import Waves
+
+# One function can hit a zero of the leading error term by chance; two hardly do.
+_FUNCTIONS = 2
+_PROBES = 3
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Outputs are flat and scaled so that their Euclidean norm is the L2 norm over the domain.
+
+    Attributes:
+        uniform: The output on each level of the uniform family, ``[levels + 1, v]``.
+        graded: The same for the graded family.
+        scatter: How far a second run, with other random numbers and another order of the nodes,
+            is from the first: on level 0, and on the last level but one.
+        reach: The size of the receptive field at each probe, ``[levels + 1, probes]``.
+        nodes: The number of nodes on each uniform level.
+        unresolved: The fraction of the domain whose cells are larger than the receptive field.
+        rounding: The relative difference that rounding alone may cause.
+        spacing: The widest cell of level 0.
+    """
+
+    uniform: Tensor
+    graded: Tensor
+    scatter: Tensor
+    reach: Tensor
+    nodes: list[int]
+    unresolved: float
+    rounding: float
+    spacing: float
+
+
+def measure(
+    subject: Subject, mesh: Mesh, channels: int, levels: int, max_nodes: int, seed: int
+) -> Measurement:
+    generator = Generator().manual_seed(seed)
+    domain, uniform, graded = _within_budget(subject, mesh, levels, max_nodes, generator)
+    # On a small patch, a function of the whole domain would be constant to within rounding.
+    wavelength = 2 * min(mesh.extent, 4 * domain.mesh.extent)
+    waves = Waves(domain.mesh.pos, wavelength, _FUNCTIONS * channels, generator)
+    balls = probes(domain, _PROBES, generator)
+
+    def run(mesh: Mesh, number: int, balls: list[Probe]) -> tuple[Tensor, list[float]]:
+        smooth = waves(mesh.pos).split(channels, dim=1)
+        perturbed = [raised(smooth[0], ball.inside(mesh)) for ball in balls]
+        groups = [domain.queries, *(ball.witnesses(mesh, subject.max_witnesses) for ball in balls)]
+        rows, inverse = torch.cat(groups).unique(return_inverse=True)
+        out = subject(mesh, torch.stack([*smooth, *perturbed]), rows, seed + number)
+        queries, *witnesses = inverse.split([len(group) for group in groups])
+        reach = [
+            ball.reach(mesh, rows[at], response(out[0, at], after[at], subject.eps))
+            for ball, at, after in zip(balls, witnesses, out[_FUNCTIONS:], strict=True)
+        ]
+        return (out[:_FUNCTIONS, queries] * domain.share.sqrt().unsqueeze(1)).flatten(), reach
+
+    outputs, reach = zip(*(run(m, level, balls) for level, m in enumerate(uniform)), strict=True)
+    meshes = [*graded[1:], uniform[0], uniform[-2]]
+    *others, first, last = (run(m, number, [])[0] for number, m in enumerate(meshes, levels + 1))
+    if len({len(out) for out in (*outputs, *others)}) > 1:
+        raise ValueError("operator must return the same number of channels on every mesh.")
+    coarse = uniform[max(1, levels - 2)]
+    return Measurement(
+        uniform=torch.stack(outputs),
+        graded=torch.stack([outputs[0], *others]),
+        scatter=torch.stack([first - outputs[0], last - outputs[-2]]).norm(dim=1),
+        reach=torch.tensor(reach, dtype=torch.float64),
+        nodes=[len(m.pos) for m in uniform],
+        unresolved=unresolved_share(subject, domain, coarse, waves, channels, seed),
+        rounding=256 * subject.eps + subject.blur(domain.mesh),
+        spacing=float(cell_widths(domain.mesh).max()),
+    )
+
+
+def _within_budget(
+    subject: Subject, mesh: Mesh, levels: int, max_nodes: int, generator: Generator
+) -> tuple[Domain, list[Mesh], list[Mesh]]:
+    """The domain and its two families, with at most ``max_nodes`` nodes on any level."""
+    capacity = max_nodes / 2 ** (mesh.dim * levels)
+    while True:
+        domain = choose_domain(mesh, capacity, subject.max_queries, subject.radius, generator)
+        uniform, graded = families(domain.mesh, levels, generator)
+        excess = len(uniform[-1].pos) / max_nodes
+        if excess <= 1:
+            return domain, uniform, graded
+        # The estimate leaves out the boundary, which adds nodes of its own.
+        capacity = float(cell_cost(domain.mesh).sum()) / (1.02 * excess)

@@ -1,0 +1,103 @@
+"""How far an operator sees, measured by changing its input."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from pygno.refinement.domain import Domain
+from pygno.refinement.families import zoom
+from pygno.refinement.subdivision import Mesh
+from pygno.refinement.subject import Subject
+from pygno.refinement.waves import Waves
+
+# A response counts if it is this fraction of the strongest one outside the perturbed ball.
+_FAINT = 0.01
+
+
+@dataclass
+class Probe:
+    """A ball, fixed in space, in which the input is raised.
+
+    The reach is the distance from the ball to the farthest output that responds. Outputs inside
+    the ball are ignored, so a skip connection does not hide the integral beside it.
+    """
+
+    centre: Tensor
+    size: float
+    farthest: int | None = None
+
+    def inside(self, mesh: Mesh) -> Tensor:
+        return (mesh.pos - self.centre).norm(dim=1) <= self.size
+
+    def witnesses(self, mesh: Mesh, count: int) -> Tensor:
+        """Nodes outside the ball, at distances that grow geometrically."""
+        distance = (mesh.pos - self.centre).norm(dim=1)
+        nodes = distance.argsort()[int((distance <= self.size).sum()) :]
+        if len(nodes) <= count:
+            return nodes
+        nodes = nodes[(torch.logspace(0, math.log10(len(nodes)), count) - 0.5).long()]
+        # Asking the last level's farthest witness again keeps a fixed field from seeming to shrink.
+        known = torch.tensor([] if self.farthest is None else [self.farthest], dtype=torch.long)
+        return torch.cat([nodes, known]).unique()
+
+    def reach(self, mesh: Mesh, witnesses: Tensor, response: Tensor) -> float:
+        """From the size of the response ``[w]`` at each of the witnesses."""
+        if not (response > 0).any():
+            return 0.0
+        heard = witnesses[response > _FAINT * response.nan_to_num().max()]
+        distance, _ = KDTree(mesh.pos[self.inside(mesh)].numpy()).query(mesh.pos[heard].numpy())
+        self.farthest = int(heard[distance.argmax()])
+        return float(distance.max())
+
+
+def probes(domain: Domain, count: int, generator: torch.Generator) -> list[Probe]:
+    """Balls about half a cell wide around some of the queries."""
+    pos = domain.mesh.pos
+    nodes = domain.queries[
+        domain.share.multinomial(min(count, len(domain.share)), generator=generator)
+    ]
+    sizes = (0.27 * cell_width(domain.mesh, node) for node in nodes)
+    return [Probe(pos[node], size) for node, size in zip(nodes, sizes, strict=True)]
+
+
+def cell_width(mesh: Mesh, node: Tensor) -> float:
+    """The median distance from a node to the others in its cells."""
+    around = torch.cat([c[(c == node).any(1)].flatten() for c in mesh.cells.values()]).unique()
+    return float((mesh.pos[around[around != node]] - mesh.pos[node]).norm(dim=1).median())
+
+
+def raised(x: Tensor, mask: Tensor) -> Tensor:
+    """``x`` plus something of order one under the mask, which differs between the channels."""
+    return x + mask.unsqueeze(1) * torch.linspace(2, 1, x.size(1), dtype=x.dtype)
+
+
+def response(before: Tensor, after: Tensor, eps: float) -> Tensor:
+    """The size of the change in each row of outputs, or zero where rounding could explain it."""
+    change = (after - before).norm(dim=-1)
+    return change.where(change > 4 * eps * before.norm(dim=-1), 0)
+
+
+def unresolved_share(
+    subject: Subject, domain: Domain, mesh: Mesh, waves: Waves, channels: int, seed: int
+) -> float:
+    """The fraction of the domain where the receptive field is too small for ``mesh`` to show.
+
+    There the operator seems pointwise, and so seems to converge. A far finer mesh around the
+    node tells the two apart: a pointwise map stays deaf to its neighbours.
+    """
+
+    def hears(mesh: Mesh, nodes: Tensor) -> Tensor:
+        x = waves(mesh.pos)[:, :channels]
+        others = torch.ones(len(x)).index_fill(0, nodes, 0)
+        before, after = subject(mesh, torch.stack([x, raised(x, others)]), nodes, seed)
+        return response(before, after, subject.eps) > 0
+
+    deaf = ~hears(mesh, domain.queries)
+    if not deaf.any():
+        return 0.0
+    suspects = domain.queries[deaf][domain.share[deaf].argsort(descending=True)[:3]]
+    pointwise = not hears(zoom(domain.mesh, suspects), suspects).any()
+    return 0.0 if pointwise else float(domain.share[deaf].sum())

@@ -1,0 +1,133 @@
+"""The result of a refinement study, as text, JSON and a figure."""
+
+import json
+import math
+import os
+import textwrap
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from pygno.refinement.verdict import Evidence, Verdict, percent
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Level:
+    """One level of refinement. Distances are in L2, relative to the output on the finest level.
+
+    Attributes:
+        nodes: The number of nodes of the uniform mesh.
+        norm: The size of the output, relative to that on level 0.
+        change: The distance from the output on the level before.
+        gap: The distance from the output on the graded mesh of this level.
+        reach: The size of the receptive field, in the units of the coordinates.
+    """
+
+    nodes: int
+    norm: float | None
+    change: float | None
+    gap: float | None
+    reach: float | None
+
+
+@dataclass(frozen=True, repr=False)
+class RefinementReport:
+    """What :func:`pygno.refinement_study` found. It prints as a table.
+
+    Attributes:
+        operator: The operator's name.
+        verdict: ``"diverges"``, ``"collapses"``, ``"density-dependent"``, ``"converges"`` or
+            ``"inconclusive"``.
+        reason: The evidence in a sentence and, where one is needed, the remedy.
+        order: The p for which the error falls as (cell size)^p. ``None`` if the outputs have no
+            common limit, or agree to within rounding.
+        error: The relative L2 distance from the output on the given mesh to that limit, or
+            ``None`` if there is none. An operator that collapses may still have one.
+        num_nodes: The size of the given mesh. Level 0 has fewer nodes if a part was studied.
+        levels: The measurements, from the given mesh to the finest.
+    """
+
+    operator: str
+    verdict: Verdict
+    reason: str
+    order: float | None
+    error: float | None
+    num_nodes: int
+    levels: tuple[Level, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The attributes as plain values, with the ``format`` and ``version`` of this layout."""
+        header = {"format": "pygno.refinement_study", "version": FORMAT_VERSION}
+        return header | asdict(self) | {"levels": [asdict(level) for level in self.levels]}
+
+    def to_json(self) -> str:
+        """:meth:`to_dict` as strict JSON: a value that is not finite is ``null``."""
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Draws the measurements against the level, and saves the figure if given a path."""
+        from pygno.refinement.figure import plot_studies
+
+        return plot_studies({self.operator: self}, path)
+
+    def __repr__(self) -> str:
+        rows = [
+            [
+                str(i),
+                f"{at.nodes:,}",
+                cell(at.norm),
+                ratio(at.change),
+                ratio(at.gap),
+                cell(at.reach),
+            ]
+            for i, at in enumerate(self.levels)
+        ]
+        header = ["level", "nodes", "norm", "change", "graded gap", "reach"]
+        notes = [self.reason]
+        if self.error is not None:
+            notes.append(f"The error on the given mesh is about {percent(self.error)}.")
+        if self.levels[0].nodes < self.num_nodes:
+            notes.append(f"Studied on {self.levels[0].nodes:,} of {self.num_nodes:,} nodes.")
+        title = f"{self.operator}: {self.verdict}"
+        return "\n".join([title, table(header, rows), paragraph(" ".join(notes))])
+
+
+def report_of(evidence: Evidence, operator: str, num_nodes: int) -> RefinementReport:
+    m = evidence.measurement
+    verdict, reason = evidence.verdict()
+    has_limit = verdict in ("converges", "collapses") and evidence.limit()[0] == "converges"
+    columns = (
+        (evidence.size / evidence.size[0]).tolist(),
+        [math.nan, *evidence.change.tolist()],
+        [math.nan, *evidence.gap.tolist()],
+        m.reach.median(dim=1).values.tolist(),
+    )
+    levels = tuple(
+        Level(nodes, *(value if math.isfinite(value) else None for value in values))
+        for nodes, *values in zip(m.nodes, *columns, strict=True)
+    )
+    order, error = (evidence.order, float(evidence.error[0])) if has_limit else (None, None)
+    return RefinementReport(operator, verdict, reason, order, error, num_nodes, levels)
+
+
+def cell(value: float | None, spec: str = ".3g") -> str:
+    return "-" if value is None else format(value, spec)
+
+
+def ratio(value: float | None) -> str:
+    return "-" if value is None else percent(value)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, 88, break_on_hyphens=False)

@@ -1,0 +1,151 @@
+"""The operator under study, called in one way whether it is a layer or any other callable."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pygno.data import MeshData
+from pygno.nn.layer import Layer
+from pygno.quadrature.assembly import assemble
+from pygno.quadrature.cells import cell_weights
+from pygno.quadrature.inputs import as_cells
+from pygno.refinement.subdivision import Mesh
+
+Operator = Layer | Callable[[Any], Tensor]
+
+# What one call of a layer may be given: pairs of a source and a query, and input values.
+_MAX_PAIRS = 1 << 24
+_MAX_VALUES = 1 << 23
+
+
+class Subject:
+    """Any callable from ``Data`` to one row per node.
+
+    Attributes:
+        max_nodes: The default budget. It is low because the callable may form all pairs.
+        max_queries: The most nodes at which outputs are compared.
+        max_witnesses: The most nodes at which one perturbation is observed.
+        radius: The size of the receptive field, if it is known.
+        eps: The relative rounding error of one value of the input or output.
+    """
+
+    max_nodes = 5_000
+    max_queries = max_witnesses = 1 << 30
+    radius: float | None = None
+
+    def __init__(self, operator: Operator, data: Data, mesh: Mesh) -> None:
+        self.operator = operator
+        self.name = getattr(operator, "__name__", type(operator).__name__)
+        module = operator if isinstance(operator, torch.nn.Module) else torch.nn.Identity()
+        self.modules = list(module.modules())
+        examples = itertools.chain(module.parameters(), module.buffers(), [data.x, data.pos])
+        floating = (t for t in examples if isinstance(t, Tensor) and t.is_floating_point())
+        example = next(floating, torch.empty(0, device=data.pos.device))
+        self.dtype, self.device = example.dtype, example.device
+        self.eps = torch.finfo(self.dtype).eps
+        self.pos_dtype = self.dtype
+        if self.blur(mesh) > 1e-5 and self._takes_double_pos(data):
+            self.pos_dtype = torch.float64
+
+    def blur(self, mesh: Mesh) -> float:
+        """The rounding error of a coordinate, as a fraction of the size of the mesh."""
+        return torch.finfo(self.pos_dtype).eps * float(mesh.pos.abs().max()) / mesh.extent
+
+    def __call__(self, mesh: Mesh, functions: Tensor, rows: Tensor, seed: int) -> Tensor:
+        """Outputs ``[f, rows, c']`` in float64 for the functions ``[f, n, c]`` on a mesh."""
+        # Nested meshes list the coarse nodes first. An operator that favours low numbers, as a
+        # cap on the neighbours does, would see the same nodes at every level.
+        order = torch.randperm(len(mesh.pos), generator=torch.Generator().manual_seed(seed))
+        number = order.argsort()
+        data = self._data(Mesh(mesh.pos[order], {k: number[c] for k, c in mesh.cells.items()}))
+        outputs = []
+        for x in functions:
+            sample = data.clone()
+            sample.x = x[order].to(self.device, self.dtype)
+            with self._evaluating(seed):
+                out = self.operator(sample)
+            outputs.append(self._checked(out, (len(order),))[number[rows]])
+        return torch.stack(outputs)
+
+    def _takes_double_pos(self, data: Data) -> bool:
+        return data.pos.dtype == torch.float64
+
+    def _data(self, mesh: Mesh) -> MeshData:
+        weight, cells = cell_weights(mesh.pos, mesh.cells), as_cells(mesh.cells.items())
+        data = assemble(mesh.pos, weight, cells, mesh.cells, {}, {}, torch.float64)
+        data.pos, data.quad_weight = mesh.pos.to(self.pos_dtype), weight.to(self.dtype)
+        return data.to(self.device)
+
+    def _checked(self, out: object, shape: tuple[int, ...]) -> Tensor:
+        if not isinstance(out, Tensor):
+            raise TypeError(f"operator must return a Tensor, not {type(out).__name__}.")
+        if out.shape[: len(shape)] != shape or not out.numel():
+            raise ValueError(
+                f"operator must return one row per node, {[*shape, 'channels']}, but its output "
+                f"is {list(out.shape)}. Expand a pooled output to all the nodes."
+            )
+        out = torch.view_as_real(out.resolve_conj()) if out.is_complex() else out
+        if out.is_floating_point():
+            self.eps = max(self.eps, torch.finfo(out.dtype).eps)
+        return out.detach().cpu().double().reshape(*shape, -1)
+
+    @contextlib.contextmanager
+    def _evaluating(self, seed: int) -> Iterator[None]:
+        """Eval mode, no gradients and a seeded generator, all of which are put back after."""
+        modes = [module.training for module in self.modules]
+        devices = [self.device] if self.device.type == "cuda" else []
+        try:
+            self.modules[0].eval()
+            with torch.random.fork_rng(devices), torch.no_grad():
+                torch.default_generator.manual_seed(seed)
+                for device in devices:
+                    torch.cuda.default_generators[device.index].manual_seed(seed)
+                yield
+        finally:
+            for module, mode in zip(self.modules, modes, strict=True):
+                module.training = mode
+
+
+class LayerSubject(Subject):
+    """A pygno layer, which can be asked for a few nodes' outputs and so affords finer meshes."""
+
+    max_nodes = 400_000
+    max_queries = 128
+    max_witnesses = 32
+
+    def __init__(self, operator: Operator, data: Data, mesh: Mesh) -> None:
+        super().__init__(operator, data, mesh)
+        radius = getattr(operator, "radius", None)
+        self.radius = radius if isinstance(radius, int | float) else None
+
+    def __call__(self, mesh: Mesh, functions: Tensor, rows: Tensor, seed: int) -> Tensor:
+        layer: Any = self.operator
+        pos = mesh.pos.to(self.device, self.pos_dtype)
+        weight = cell_weights(mesh.pos, mesh.cells).to(self.device, self.dtype)
+
+        def outputs(x: Tensor) -> Iterable[Tensor]:
+            x = x.to(self.device, self.dtype)
+            for at in rows.to(self.device).split(math.ceil(_MAX_PAIRS / len(pos))):
+                with self._evaluating(seed):
+                    out = layer((x, x[:, at]), (pos, pos[at]), weight)
+                yield self._checked(out, (len(x), len(at)))
+
+        groups = functions.split(math.ceil(_MAX_VALUES / functions[0].numel()))
+        return torch.cat([torch.cat(list(outputs(x)), dim=1) for x in groups])
+
+    def _takes_double_pos(self, data: Data) -> bool:
+        return True
+
+
+def subject_of(operator: Operator, data: Data, mesh: Mesh) -> Subject:
+    if not callable(operator) or isinstance(operator, type):
+        raise TypeError(
+            f"operator must be a pygno layer or a callable that takes Data, not {operator!r}."
+        )
+    return (LayerSubject if isinstance(operator, Layer) else Subject)(operator, data, mesh)

@@ -1,0 +1,160 @@
+"""From the measurements to one of five verdicts.
+
+Every test compares a level with the one before it, so none depends on units or on the size of
+the output. A doubtful case is inconclusive.
+"""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from pygno.refinement.measurement import Measurement
+
+Verdict = Literal["diverges", "collapses", "density-dependent", "converges", "inconclusive"]
+
+# Ratios of successive levels. Halving the cells gives 1/2 for whatever scales with them, and 1
+# for whatever is fixed in space. What lies between these two bounds counts as neither.
+_SHRINKS = 0.65
+_STAYS = 0.8
+
+_MAX_UNRESOLVED = 0.1
+_MAX_ROUNDING = 0.01
+_MAX_CHANGE = 0.1
+
+_REFINE = "Use a finer mesh or a larger radius, or raise levels and max_nodes."
+
+
+class Evidence:
+    """Distances between outputs, relative to the size of the output on the finest mesh.
+
+    Attributes:
+        change: From each uniform level to the next, ``[levels]``.
+        gap: From the uniform to the graded mesh of levels 1 and up, ``[levels]``.
+        order: The rate at which the change falls, if it falls and is above rounding.
+        error: From each uniform level to the limit, extrapolated at that order, ``[levels + 1]``.
+    """
+
+    def __init__(self, measurement: Measurement) -> None:
+        self.measurement = m = measurement
+        self.size = m.uniform.norm(dim=1)
+        scale = float(self.size[-1]) or float(self.size.max()) or 1.0
+        self.steps = m.uniform.diff(dim=0) / scale
+        self.gaps = (m.graded - m.uniform)[1:] / scale
+        self.change, self.gap = self.steps.norm(dim=1), self.gaps.norm(dim=1)
+        self.noise = m.scatter / scale
+        self.order = _order(self.change, m.rounding)
+        remainder = self.steps[-1] / (2 ** max(self.order or 1, 1) - 1)
+        self.error = ((m.uniform[-1] - m.uniform) / scale + remainder).norm(dim=1)
+
+    def verdict(self) -> tuple[Verdict, str]:
+        m, change = self.measurement, self.change
+        if not m.uniform[0].isfinite().all():
+            return "inconclusive", "The output on the given mesh is NaN or infinite."
+        if not (m.uniform.isfinite().all() and m.graded.isfinite().all()):
+            return "diverges", "The output becomes NaN or infinite when the mesh is refined."
+        if self._grows():
+            growth = float(change[-1] / change[-2])
+            return "diverges", (
+                f"Each refinement adds {growth:.2g} times as much to the output as the one "
+                "before. Weight every sum over nodes by quad_weight."
+            )
+        if self._collapses():
+            reach = m.reach.median(dim=1).values
+            return "collapses", (
+                f"The receptive field shrinks with the cells, from {reach.max():.2g} to "
+                f"{reach[-1]:.2g}. Take neighbours within a fixed radius."
+            )
+        return self.limit()
+
+    def limit(self) -> tuple[Verdict, str]:
+        """The verdict on finite, bounded outputs alone, whatever the receptive field does."""
+        m, change, gap = self.measurement, self.change, self.gap
+        if m.rounding > _MAX_ROUNDING:
+            return "inconclusive", (
+                f"Rounding hides differences of {m.rounding:.0%}. Use float32 or float64, and "
+                "centre coordinates that are far from the origin."
+            )
+        if m.unresolved > _MAX_UNRESOLVED:
+            return "inconclusive", (
+                f"The receptive field is too small for this mesh, whose cells are up to "
+                f"{m.spacing:.2g} wide: in {m.unresolved:.0%} of the domain it holds no "
+                f"neighbour even after refinement. {_REFINE}"
+            )
+        if self._gap_stays():
+            return "density-dependent", (
+                f"Uniform and graded meshes give outputs that stay {percent(gap[-1])} apart. "
+                "Weight every mean and softmax over nodes by quad_weight."
+            )
+        if self.noise[1] > max(m.rounding, _SHRINKS * float(self.noise[0])):
+            return "inconclusive", (
+                f"Two runs on one mesh differ by {percent(self.noise[1])}, so the operator is "
+                "random or depends on the order of the nodes. Turn off dropout, sampling and any "
+                "cap on the neighbours."
+            )
+        if self.size[-1] < _SHRINKS * self.size[-2]:
+            return "inconclusive", (
+                "The output fades towards zero under refinement. Look for a sum that is both "
+                "weighted and averaged, or whose number of terms is capped."
+            )
+        if max(change[-1], gap[-1]) <= m.rounding:
+            return "converges", "The finest meshes give the same output, to within rounding."
+        if self._settles() and self._gap_closes():
+            rate = "" if self.order is None else f", at order {self.order:.1f}"
+            return "converges", (
+                f"Uniform and graded meshes approach one limit{rate}. The finest differ by "
+                f"{percent(gap[-1])}."
+            )
+        return "inconclusive", (
+            f"The output has not settled: the last refinement changed it by {percent(change[-1])}"
+            f", and the graded mesh differs by {percent(gap[-1])}. {_REFINE}"
+        )
+
+    def _grows(self) -> bool:
+        """Whether the steps keep one direction and do not shrink, so that their sum has no limit.
+
+        A small field that the mesh is only beginning to resolve does that for a level or two.
+        """
+        m, change = self.measurement, self.change
+        if change[-2] <= m.rounding or (change[1:] < 0.9 * change[:-1]).any():
+            return False
+        aligned = torch.cosine_similarity(self.steps[-1], self.steps[-2], dim=0) > 0.7
+        swells = (self.size[-2:] > 1.5 * self.size[-3:-1]).all()
+        return bool(swells or (aligned and m.unresolved <= _MAX_UNRESOLVED))
+
+    def _collapses(self) -> bool:
+        """Whether the reach at most probes has halved, over the last level or the last two."""
+        reach = self.measurement.reach
+        ratio = reach[-1] / reach[-3:-1].amax(0)  # NaN for a pointwise map
+        return bool(ratio.nanmedian() < _SHRINKS)
+
+    def _gap_stays(self) -> bool:
+        gap = self.gap
+        drift = (self.gaps[-1] - self.gaps[-2]).norm()
+        floor = max(self.measurement.rounding, float(self.change[-1]))
+        return bool(gap[-1] > floor and gap[-1] > _STAYS * gap[-2] and drift < _STAYS * gap[-1])
+
+    def _gap_closes(self) -> bool:
+        return bool(self.gap[-1] <= max(self.measurement.rounding, _SHRINKS * float(self.gap[-2])))
+
+    def _settles(self) -> bool:
+        change = self.change
+        if change[-1] <= self.measurement.rounding:
+            return True
+        falls = self.order is not None and 2**-self.order < _SHRINKS
+        return bool(falls and change[-1] < min(_MAX_CHANGE, float(change[-2])))
+
+
+def percent(fraction: float | Tensor) -> str:
+    return f"{100 * float(fraction):.2g}%" if fraction < 0.1 else f"{float(fraction):,.0%}"
+
+
+def _order(change: Tensor, rounding: float) -> float | None:
+    """The slope of the last three changes that stand above rounding, if they fall."""
+    levels = (change > rounding).nonzero().flatten().tolist()[-3:]
+    if len(levels) < 2:
+        return None
+    first, last = levels[0], levels[-1]
+    order = math.log2(change[first] / change[last]) / (last - first)
+    return order if order > 0 else None
