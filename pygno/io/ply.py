@@ -23,7 +23,7 @@ def read(path: Path) -> Contents:
     counts = {k.decode(): int(n) for k, n in re.findall(rb"element\s+(\S+)\s+(\d+)", header)}
     if counts.get("tristrips") or (counts.get("edge") and not counts.get("face")):
         raise Unreadable("strips and edges are not supported. Save it with faces.")
-    if b"ascii" in header:
+    if re.search(rb"format\s+ascii", header):
         body = _whole_rows(body, header, sum(counts.values()))
     loaded = load_ply(io.BytesIO(header + body), fix_texture=False, skip_materials=True)
     # The mesh that trimesh builds has its quads split and most of its properties dropped.

@@ -1,8 +1,7 @@
-"""The VTK family, legacy and XML, through pyvista."""
+"""The VTK family, legacy and XML, through VTK's readers and pyvista."""
 
 import contextlib
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,8 @@ from typing import Any
 import numpy as np
 import pyvista
 from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
+from vtkmodules.vtkIOLegacy import vtkDataSetReader
+from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
 
 from pygno.data import CELL_TYPES
 from pygno.io.contents import Contents, Unreadable, numbered_cells
@@ -21,6 +22,8 @@ FORMAT = "VTK"
 _REORDERED = {8: ("quad", [0, 1, 3, 2]), 11: ("hexahedron", [0, 1, 3, 2, 4, 5, 7, 6])}
 # Polygons and polylines that are small enough to be a linear cell, by number and size.
 _SMALL = {(7, 3): "triangle", (7, 4): "quad", (4, 2): "line"}
+# Unless told otherwise, the legacy reader keeps only the first array of each of these kinds.
+_ATTRIBUTES = ("Scalars", "ColorScalars", "Vectors", "Normals", "Tensors", "TCoords", "Fields")
 
 
 def read(path: Path) -> Contents:
@@ -44,11 +47,33 @@ def read(path: Path) -> Contents:
 
 
 def _parse(path: Path) -> Any:
+    # pyvista's own readers divert faults to the root logger, which prints them.
+    legacy = path.suffix.lower() == ".vtk"
+    reader = _legacy_reader(path) if legacy else vtkXMLGenericDataObjectReader()
+    reader.SetFileName(str(path))
     with _faults_raised():
-        mesh = pyvista.get_reader(path, force_ext=path.suffix.lower()).read()
-    if mesh.n_points == 0:
+        reader.Update()
+        mesh = pyvista.wrap(reader.GetOutputDataObject(0))
+    if mesh is None or mesh.n_points == 0:
         raise Unreadable("it holds no points. Is it really VTK?")
-    return mesh.cast_to_unstructured_grid()
+    if not isinstance(mesh, pyvista.UnstructuredGrid):
+        return mesh.cast_to_unstructured_grid()
+    # A legacy file that ends between two sections draws no complaint, and would crash VTK.
+    if legacy and not 0 < mesh.n_cells == len(mesh.celltypes):
+        raise Unreadable("it lacks CELLS or CELL_TYPES. Is the file cut short?")
+    return mesh
+
+
+def _legacy_reader(path: Path) -> Any:
+    reader: Any = vtkDataSetReader()
+    for kind in _ATTRIBUTES:
+        getattr(reader, f"ReadAll{kind}On")()
+    raw = path.read_bytes()
+    # If text stops right after a number, VTK makes up the rest of the array without complaint.
+    if not raw[-1:].isspace() and re.match(rb"(?i).*\n.*\n\s*ASCII", raw):
+        reader.ReadFromInputStringOn()
+        reader.SetInputString(raw + b"\n")
+    return reader
 
 
 @contextlib.contextmanager
@@ -59,8 +84,7 @@ def _faults_raised() -> Iterator[None]:
     vtkOutputWindow.SetInstance(log)
     vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     finally:
         vtkOutputWindow.SetInstance(window)
         vtkLogger.SetStderrVerbosity(verbosity)
