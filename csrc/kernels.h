@@ -132,7 +132,8 @@ template <class T>
 void integrate(const Integral<T>& integral, T* out);
 
 // `grad_out` is laid out like `out`. `mean[j]` is the dot product of their rows, which the
-// gradients of the geometry need if the rows are normalised. An outer contraction also adds to `out`.
+// gradients of the geometry need if the rows are normalised. An outer contraction also adds to
+// `out`.
 template <class T>
 void integrate_backward(const Integral<T>& integral, const T* grad_out, const double* mean,
                         const Gradients<T>& gradients, T* out);

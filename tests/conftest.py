@@ -1,4 +1,6 @@
+import importlib.util
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,34 +23,43 @@ settings.load_profile("pygno")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--extensions",
-        action="store_true",
-        help="test the extensions back end, and fail if it is missing, instead of the others",
-    )
+    parser.addoption("--extensions", action="store_true", help="test the extensions back end too")
+    parser.addoption("--core", type=Path, help="a folder with other builds of the core to test")
+
+
+def pytest_configure(config):
+    if reason := unavailable("native"):
+        raise pytest.UsageError(reason)
+    if folder := config.getoption("--core"):
+        native.load.cache_clear()
+        for name in native.instruction_sets():
+            (path,) = folder.resolve().glob(f"_{name}.*")
+            spec = importlib.util.spec_from_file_location(f"pygno.ops._{name}", path)
+            sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[spec.name])
 
 
 def pytest_generate_tests(metafunc):
-    """`backend` runs a test on the reference and on every native build that this machine can run."""
-    if "backend" in metafunc.fixturenames:
-        names = ["reference", *native.instruction_sets()]
-        names = ["extensions"] if metafunc.config.getoption("--extensions") else names
-        metafunc.parametrize("backend", names, indirect=True)
+    """Run a test on every back end (`backend`), or on all but the reference (`fast_backend`)."""
+    names = [pytest.param(name, marks=pytest.mark.native) for name in native.instruction_sets()]
+    if metafunc.config.getoption("--extensions"):
+        names.append(pytest.param("extensions", marks=pytest.mark.extensions))
+    for fixture, choices in (("backend", ["reference", *names]), ("fast_backend", names)):
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, choices, indirect=True)
 
 
-def pytest_configure():
-    if reason := unavailable("native"):
-        raise pytest.UsageError(reason)
-
-
-@pytest.fixture
-def backend(request, monkeypatch):
+def _use_backend(request, monkeypatch):
     name = request.param
     if name not in ("reference", "extensions"):
         monkeypatch.setattr(native, "_instruction_set", name)
         name = "native"
     with pygno.use_backend(name):
         yield name
+
+
+backend = pytest.fixture(_use_backend, name="backend")
+fast_backend = pytest.fixture(_use_backend, name="fast_backend")
 
 
 @pytest.fixture(autouse=True)

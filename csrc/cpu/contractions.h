@@ -93,8 +93,8 @@ class OuterContraction {
     }
     tile.for_each_run([&](int first, int last) {
       for (int64_t b = 0; b < functions_; ++b) {
-        const View<T> function{weighted_[first] + b * channels_, weighted_.view().stride};
-        product<Product::add_transposed>(mlp.output().from_row(first), function,
+        const View<T> function = weighted_.view().at(first, b * channels_);
+        product<Product::add_transposed>(mlp.output().at(first), function,
                                          {out + block(tile.query[first], b), channels_},
                                          hidden_ + 1, last - first, channels_);
       }
@@ -108,12 +108,11 @@ class OuterContraction {
     tile.for_each_run([&](int first, int last) {
       for (int64_t b = 0; b < functions_; ++b) {
         const T* grad = grad_out + block(tile.query[first], b);
-        transpose(grad, hidden_, channels_, grad_transposed_.view().from_row(b * channels_));
+        transpose(grad, hidden_, channels_, grad_transposed_.view().at(b * channels_));
         if (!grad_features && !sensitivity) continue;
         grad_.assign(grad, hidden_ + 1, channels_);
-        product<Product::assign>(mlp.output().from_row(first), grad_.view(),
-                                 pulled_.view().from_row(first), last - first, hidden_ + 1,
-                                 channels_);
+        product<Product::assign>(mlp.output().at(first), grad_.view(), pulled_.view().at(first),
+                                 last - first, hidden_ + 1, channels_);
         for (int e = first; e < last; ++e) {
           const int64_t source = tile.source[e] * width_ + b * channels_;
           if (sensitivity) sensitivity[e] += dot(pulled_[e], features_ + source, channels_);
@@ -122,8 +121,8 @@ class OuterContraction {
           }
         }
       }
-      product<Product::scale>(weighted_.view().from_row(first), grad_transposed_.view(),
-                              mlp.output_delta().from_row(first), last - first, width_, hidden_);
+      product<Product::scale>(weighted_.view().at(first), grad_transposed_.view(),
+                              mlp.output_delta().at(first), last - first, width_, hidden_);
     });
   }
 

@@ -1,9 +1,10 @@
 // GELU, x * Phi(x), and its slope, to the rounding of T. fit_gelu.py finds the coefficients.
 #pragma once
 
+#include <array>
 #include <limits>
 
-#include "simd.h"
+#include "matrix.h"
 
 namespace pygno {
 
@@ -34,37 +35,60 @@ struct Fits<double> {
       0.12643142092445275,   0.09465690132969559,  0.10021924775502618, -2.1450433781991138e-05};
 };
 
+// The functions below take several vectors and go step by step through all of them, because the
+// chain of dependent operations for one alone would leave the processor waiting.
+constexpr int gelu_rows = 4;
+
+template <class T>
+using Rows = std::array<Vec<T>, gelu_rows>;
+
 template <class T, int Terms>
-inline Vec<T> polynomial(const T (&coefficient)[Terms], Vec<T> x) {
-  Vec<T> sum = splat(coefficient[0]);
+[[gnu::always_inline]] inline Rows<T> polynomial(const T (&coefficient)[Terms], const Rows<T>& x) {
+  Rows<T> sum;
+  sum.fill(splat(coefficient[0]));
 #pragma GCC unroll 16
-  for (int k = 1; k < Terms; ++k) sum = sum * x + coefficient[k];
+  for (int k = 1; k < Terms; ++k) {
+    for (int r = 0; r < gelu_rows; ++r) sum[r] = sum[r] * x[r] + coefficient[k];
+  }
   return sum;
 }
 
 // 2^x, where that is a normal number.
 template <class T>
-inline Vec<T> power_of_two(Vec<T> x) {
-  const Vec<T> shifted = x + rounder<T>;
-  const Vec<T> fraction = polynomial(Fits<T>::power, x - (shifted - rounder<T>));
-  return Vec<T>(Bits<T>(fraction) + (Bits<T>(shifted) << (std::numeric_limits<T>::digits - 1)));
+[[gnu::always_inline]] inline Rows<T> power_of_two(const Rows<T>& x) {
+  Rows<T> shifted, fraction;
+  for (int r = 0; r < gelu_rows; ++r) {
+    shifted[r] = x[r] + rounder<T>;
+    fraction[r] = x[r] - (shifted[r] - rounder<T>);
+  }
+  Rows<T> power = polynomial(Fits<T>::power, fraction);
+  for (int r = 0; r < gelu_rows; ++r) {
+    const Bits<T> exponent = Bits<T>(shifted[r]) << (std::numeric_limits<T>::digits - 1);
+    power[r] = Vec<T>(Bits<T>(power[r]) + exponent);
+  }
+  return power;
 }
 
-template <class T>
-struct Activation {
-  Vec<T> value, slope;
-};
-
-template <class T>
-[[gnu::always_inline]] inline Activation<T> gelu(Vec<T> x) {
+// Activates the first vector of gelu_rows rows in place, and may write the slopes there.
+template <bool KeepSlopes, class T>
+[[gnu::always_inline]] inline void gelu(View<T> values, View<T> slopes) {
   constexpr T half_log2_e = 0.72134752044448170368, density_at_zero = 0.39894228040143267794;
   const Vec<T> zero{}, limit = splat<T>(10);
-  const Vec<T> magnitude = Vec<T>(Bits<T>(x) & ~Bits<T>(-zero));
-  const Vec<T> a = magnitude < limit ? magnitude : limit;
-  const Vec<T> gaussian = power_of_two<T>(-half_log2_e * a * a);
-  const Vec<T> tail = gaussian * polynomial(Fits<T>::tail, T{4} / (T{4} + a));
-  const Vec<T> left_slope = tail - density_at_zero * a * gaussian;
-  return {(x < zero ? zero : x) - a * tail, x < zero ? left_slope : T{1} - left_slope};
+  Rows<T> a, exponent, t;
+  for (int r = 0; r < gelu_rows; ++r) {
+    const Vec<T> magnitude = Vec<T>(Bits<T>(load(values[r])) & ~Bits<T>(-zero));
+    a[r] = magnitude < limit ? magnitude : limit;
+    exponent[r] = -half_log2_e * a[r] * a[r];
+    t[r] = T{4} / (T{4} + a[r]);
+  }
+  const Rows<T> gaussian = power_of_two<T>(exponent), ratio = polynomial(Fits<T>::tail, t);
+#pragma GCC unroll 4
+  for (int r = 0; r < gelu_rows; ++r) {
+    const Vec<T> x = load(values[r]), tail = gaussian[r] * ratio[r];
+    const Vec<T> left_slope = tail - density_at_zero * a[r] * gaussian[r];
+    store(values[r], (x < zero ? zero : x) - a[r] * tail);
+    if (KeepSlopes) store(slopes[r], x < zero ? left_slope : T{1} - left_slope);
+  }
 }
 
 }  // namespace pygno

@@ -82,6 +82,7 @@ void integrate(const Integral<T>& integral, T* out) {
     with_contraction(integral, [&](auto contraction) {
       TileMlp<T> mlp(integral, false);
       for (Tile<T> tile(integral, rows); tile.advance();) {
+        tile.prefetch_sources(integral.features);
         mlp.forward(tile);
         contraction.forward(tile, mlp, out);
       }
@@ -98,6 +99,8 @@ void integrate_backward(const Integral<T>& integral, const T* grad_out, const do
       TileMlp<T> mlp(integral, true);
       T sensitivity[tile_edges];
       for (Tile<T> tile(integral, rows); tile.advance();) {
+        tile.prefetch_sources(integral.features);
+        tile.prefetch_sources(own.features);
         mlp.forward(tile);
         contraction.backward(tile, mlp, grad_out, own.features,
                              own.source_pos ? sensitivity : nullptr, out);

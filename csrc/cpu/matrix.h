@@ -14,7 +14,7 @@ struct View {
   int64_t stride;
 
   T* operator[](int64_t row) const { return data + row * stride; }
-  View from_row(int64_t row) const { return {(*this)[row], stride}; }
+  View at(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
 };
 
 // A zeroed matrix whose rows are whole, aligned vectors.
@@ -94,7 +94,7 @@ void product_panel(View<T> a, View<T> b, View<T> c, int64_t rows, int64_t depth,
   for (; rows >= Rows; rows -= Rows) {
     product_block<Kind, Rows, Vectors>(a, b, c, depth, columns);
     a.data += Kind == Product::add_transposed ? Rows : Rows * a.stride;
-    c = c.from_row(Rows);
+    c = c.at(Rows);
   }
   if constexpr (Rows > 1) {
     if (rows > 0) product_panel<Kind, Rows - 1, Vectors>(a, b, c, rows, depth, columns);

@@ -100,14 +100,10 @@ class TileMlp {
     const int width = mlp_.width[level];
     const View<T> values = values_[level].view();
     const View<T> slopes = KeepSlopes ? deltas_[level].view() : values;
-    for (int e = 0; e < edges; ++e) {
-      for (int c = 0; c < width; c += lanes<T>) {
-        const Activation<T> result = gelu<T>(load(values[e] + c));
-        store(values[e] + c, result.value);
-        if (KeepSlopes) store(slopes[e] + c, result.slope);
-      }
-      values[e][width] = 1;
+    for (int e = 0; e < edges; e += gelu_rows) {
+      for (int c = 0; c < width; c += lanes<T>) gelu<KeepSlopes>(values.at(e, c), slopes.at(e, c));
     }
+    for (int e = 0; e < edges; ++e) values[e][width] = 1;
   }
 
   const Integral<T>& integral_;

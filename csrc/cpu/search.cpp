@@ -64,6 +64,7 @@ void list_neighbors(const Balls& balls, const CellList& list, const int64_t* ptr
   ask_for_huge_pages(source, edge_count(graph));
   const auto list_row = [&](Candidates& candidates, int64_t row) {
     int64_t* next = source + ptr[row];
+    prefetch(next, std::min<int64_t>(ptr[row + 1] - ptr[row], 256));
     candidates.test(row, [&](const int64_t* sources, uint64_t mask) {
       for (; mask; mask &= mask - 1) *next++ = sources[std::countr_zero(mask)];
     });

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 #if defined(__SSE2__)
@@ -24,6 +23,8 @@ constexpr int vector_bytes = 16, vector_registers = 16;
 template <class T>
 struct VectorOf {
   typedef T type __attribute__((vector_size(vector_bytes)));
+  // Unlike a memcpy, an access through this type is known to touch only values of type T.
+  typedef T unaligned __attribute__((vector_size(vector_bytes), aligned(sizeof(T))));
 };
 
 template <class T>
@@ -48,14 +49,12 @@ inline Vec<T> splat(T value) {
 
 template <class T>
 inline Vec<T> load(const T* from) {
-  Vec<T> v;
-  std::memcpy(&v, from, sizeof v);
-  return v;
+  return *reinterpret_cast<const typename VectorOf<T>::unaligned*>(from);
 }
 
 template <class T>
 inline void store(T* to, Vec<T> v) {
-  std::memcpy(to, &v, sizeof v);
+  *reinterpret_cast<typename VectorOf<T>::unaligned*>(to) = v;
 }
 
 #if defined(__AVX2__) && !defined(__AVX512F__)
@@ -97,6 +96,13 @@ inline void store(T* to, Vec<T> v, int64_t count) {
 template <class T>
 inline void add_to(T* to, Vec<T> v, int64_t count) {
   store(to, load(to, count) + v, count);
+}
+
+// Starts to bring `size` elements into the L2 cache. Callers must be inlined as well, because GCC
+// drops calls to a function that only prefetches.
+template <class T>
+[[gnu::always_inline]] inline void prefetch(const T* from, int64_t size) {
+  for (int64_t c = 0; c < size; c += 64 / sizeof(T)) __builtin_prefetch(from + c, 0, 2);
 }
 
 // to += factor * from, over `size` elements.

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "kernels.h"
+#include "simd.h"
 
 namespace pygno {
 
-// A multiple of every block height in matrix.h.
+// A multiple of gelu_rows, and of every block height in matrix.h.
 constexpr int tile_edges = 96;
 
 // Consecutive edges that lie inside their balls. A tile may hold many rows or part of one.
@@ -24,8 +25,13 @@ class Tile {
   bool advance() {
     const Quadrature& quadrature = integral_.quadrature;
     const double inverse_length = quadrature.balls.inverse_length();
-    const int64_t width = integral_.functions * integral_.channels;
-    for (size = 0; size < tile_edges && edge_ < rows_.ptr[rows_.end]; ++edge_) {
+    const int64_t end = rows_.ptr[rows_.end];
+    for (size = 0; size < tile_edges && edge_ < end; ++edge_) {
+      if (!rows_.consecutive && edge_ + tile_edges < end) {
+        const int64_t upcoming = rows_.index[edge_ + tile_edges];
+        prefetch(quadrature.balls.source_pos + upcoming * quadrature.balls.dim, 1);
+        prefetch(quadrature.quad_weight + upcoming, 1);
+      }
       while (edge_ == rows_.ptr[row_ + 1]) ++row_;
       const int64_t i = rows_.source(row_, edge_);
       const double squared = quadrature.balls.squared_distance(i, row_);
@@ -35,13 +41,16 @@ class Tile {
       profile[size] = mollify(quadrature.mollifier, squared * inverse_length * inverse_length);
       coefficient[size] =
           static_cast<T>(quadrature.quad_weight[i] * profile[size].value * integral_.scale[row_]);
-      // The features are needed only after the MLP has run, which hides the wait for them.
-      for (int64_t c = 0; c < width; c += 64 / sizeof(T)) {
-        __builtin_prefetch(integral_.features + i * width + c, 0, 2);
-      }
       ++size;
     }
     return size > 0;
+  }
+
+  // Asks for the sources' rows of an optional array shaped like the features. They are needed only
+  // after the MLP has run, which hides the wait for them.
+  [[gnu::always_inline]] void prefetch_sources(const T* array) const {
+    const int64_t width = integral_.functions * integral_.channels;
+    for (int e = 0; array && e < size; ++e) prefetch(array + source[e] * width, width);
   }
 
   // Calls task(first, last) for each run of edges that share a query.

@@ -160,7 +160,7 @@ class GNOConv(Layer):
         balls = make_balls(pos, self.radius, self.period)
         if balls.source_pos.shape[1] != self.dim:
             raise ValueError(
-                f"pos has {balls.source_pos.shape[1]} coordinates, but the layer has dim={self.dim}."
+                f"pos has {balls.source_pos.shape[1]} columns, but the layer has dim={self.dim}."
             )
         source_x = self._source_values(x, balls)
         query_x = self._query_values(x, balls) if "query_x" in self.kernel_inputs else None

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -41,14 +42,12 @@ class KernelMLP(nn.Module):
                 nn.init.kaiming_normal_(linear.weight, nonlinearity="relu")
         with torch.no_grad():
             for parameter in self.layers[-1].parameters():
-                parameter /= math.sqrt(self.terms)
+                parameter.div_(math.sqrt(self.terms))
 
     def forward(
         self, f: Tensor, quadrature: Quadrature, source: Tensor | None, query: Tensor | None
     ) -> Tensor:
-        layers = [
-            (layer.get_parameter("weight"), layer.get_parameter("bias")) for layer in self.layers
-        ]
+        layers: list[Any] = [(layer.weight, layer.bias) for layer in self.layers]
         source_term = None if self.source is None else self.source(source)
         query_term = None if self.query is None else self.query(query)
         return mlp_integral(Mlp(self.kind, layers, source_term, query_term), f, quadrature)
@@ -101,4 +100,4 @@ class Coordinates(nn.Module):
 def mlp(widths: Sequence[int]) -> nn.Sequential:
     """Linear layers with GELU between them."""
     layers = [(nn.Linear(*pair), nn.GELU()) for pair in itertools.pairwise(widths)]
-    return nn.Sequential(*itertools.chain(*layers))[:-1]
+    return nn.Sequential(*list(itertools.chain(*layers))[:-1])

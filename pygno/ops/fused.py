@@ -87,7 +87,7 @@ def integrate_backward(*args: Any) -> tuple[Tensor, ...]:
     if o.kind != "full":
         sums = _gradient_sums(o, needed)
         native.call("integrate_backward", _core_integral(o, scale), 0, grad, mean, sums, None)
-        grads = [None if parts is None else parts.sum(0) for parts in sums]
+        grads = _totals(sums)
     else:
         grads = _full_backward(o, scale, grad, mean, needed)
     return tuple(g if need else grad.new_empty(0) for g, need in zip(grads, needed, strict=True))
@@ -104,7 +104,7 @@ def _full_backward(
         grad_moments = (upstream @ mixing.T).view_as(moments)
         native.call("integrate_backward", integral, rows.start, grad_moments, mean, sums, moments)
         grad_mixing.addmm_(moments.flatten(0, 1).T, upstream)
-    grads = [None if parts is None else parts.sum(0) for parts in sums]
+    grads = _totals(sums)
     grad_last = grad_mixing.view(-1, o.features.shape[2], o.out_channels).mT
     grads[1] = torch.cat([grads[1], grad_last.flatten()])
     return grads
@@ -140,10 +140,15 @@ def _gradient_sums(o: Operands, needed: Sequence[bool]) -> tuple[Any, ...]:
     parts = max(1, min(torch.get_num_threads(), int(o.ptr[-1]) // grain))
     geometry = any(needed[GEOMETRY])
     wanted = needed[0], True, needed[2], needed[3], geometry, geometry, geometry
+    tensors: Sequence[Any] = o
     return tuple(
         x.new_zeros(1 if name.startswith("query") else parts, *x.shape) if want else None
-        for name, x, want in zip(o._fields, o, wanted, strict=False)
+        for name, x, want in zip(o._fields, tensors, wanted, strict=False)
     )
+
+
+def _totals(sums: Sequence[Tensor | None]) -> list[Any]:
+    return [None if parts is None else parts.sum(0) for parts in sums]
 
 
 def _split_last_layer(o: Operands) -> tuple[Operands, Tensor]:

@@ -138,7 +138,9 @@ def split_batch(batch: Points | None, balls: Balls) -> tuple[Tensor, Tensor]:
     """The sample of each source and of each query."""
     sides = balls.source_pos, balls.query_pos
     if batch is None or (isinstance(batch, tuple | list) and all(part is None for part in batch)):
-        source, query = (pos.new_zeros(len(pos), dtype=torch.long) for pos in sides)
+        source, query = (
+            torch.zeros(pos.shape[0], dtype=torch.long, device=pos.device) for pos in sides
+        )
         return source, query
     source, query = split(batch, "batch")
     for samples, pos in zip((source, query), sides, strict=True):

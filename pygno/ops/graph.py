@@ -61,13 +61,16 @@ def check_range(index: Tensor, size: int, name: str) -> None:
 
 def check_edge_index(edge_index: Tensor, num_sources: int, num_queries: int) -> Tensor:
     """The edges as a plain int64 tensor. Their range is checked unless a compiler is tracing."""
+    if isinstance(edge_index, EdgeIndex):
+        # Unlike as_tensor(), this keeps the subclass, which inductor mishandles, out of a trace.
+        edge_index = edge_index._data
     if not is_index(edge_index):
         raise TypeError("edge_index must be an integer tensor.")
     if edge_index.dim() != 2 or len(edge_index) != 2:
         raise ValueError(f"edge_index must have the shape [2, E], not {list(edge_index.shape)}.")
     if torch.compiler.is_compiling():
         return edge_index
-    edges = (edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index).long()
+    edges = edge_index.long()
     check_range(edges[0], num_sources, "row 0 of edge_index (the sources)")
     check_range(edges[1], num_queries, "row 1 of edge_index (the queries)")
     return edges

@@ -17,7 +17,7 @@ from pygno.ops.mollifiers import MOLLIFIERS
 from pygno.ops.reduce import row_sum
 
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""Maps the edges' scaled offsets, sources and queries to ``[E, 1]``, ``[E, c]`` or ``[E, out, c]``."""
+"""From the edges' scaled offsets, sources and queries to ``[E, 1 or c]`` or ``[E, out, c]``."""
 
 BLOCK_EDGES = 2**14
 
@@ -49,7 +49,7 @@ def kernel_integral(kernel: Kernel, f: Tensor, quadrature: Quadrature, backend: 
     Edges are taken a block at a time, and the backward pass computes each block again.
     """
     graph, dtype = quadrature.graph, accumulation_dtype(f)
-    blocks = _blocks(graph, f.shape[0])
+    blocks, zero = _blocks(graph, f.shape[0]), torch.zeros((), dtype=dtype, device=f.device)
 
     def reduce(values: Tensor, first: int, last: int) -> Tensor:
         return row_sum(values, None, graph.ptr.clamp(first, last) - first, None, backend)
@@ -62,7 +62,7 @@ def kernel_integral(kernel: Kernel, f: Tensor, quadrature: Quadrature, backend: 
     # coefficients to order one before they leave float64, and keeps all derivatives finite.
     scale = None
     if quadrature.normalize:
-        total = sum(total_weight(*block) for block in blocks)
+        total = sum((total_weight(*block) for block in blocks), start=zero)
         scale = torch.where(abs(total) < torch.finfo(torch.float64).tiny, 0, 1 / total)
 
     def moments(first: int, last: int) -> Tensor:
@@ -79,7 +79,7 @@ def kernel_integral(kernel: Kernel, f: Tensor, quadrature: Quadrature, backend: 
     shares = (
         checkpoint(moments, *b, use_reentrant=False) if recompute else moments(*b) for b in blocks
     )
-    out = sum(shares, start=f.new_zeros((), dtype=dtype))
+    out = sum(shares, start=zero)
     if scale is not None:
         out = out[..., :-1] / out[..., -1:].masked_fill(scale[:, None, None] == 0, 1)
     return out.to(f.dtype)

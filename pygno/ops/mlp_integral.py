@@ -107,7 +107,7 @@ def _differentiable_backward(o: Operands, grad: Tensor, needed: list[bool]) -> l
     """The reference's gradients, which have derivatives of their own."""
     names = list(itertools.compress(Operands._fields, needed))
 
-    def integral(*inputs: Tensor) -> Tensor:
+    def integral(*inputs: Any) -> Tensor:
         return _reference(o._replace(**dict(zip(names, inputs, strict=True))), "reference")
 
     pull_back = torch.func.vjp(integral, *itertools.compress(o, needed))[1]

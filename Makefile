@@ -1,0 +1,72 @@
+# Every target sets up what it needs, in .venv and build/.
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+PIP := $(VENV)/bin/pip --quiet
+INSTALL := $(PIP) install --constraint constraints.txt
+NATIVE := $(shell find csrc -name '*.h' -o -name '*.cpp')
+WERROR := $(if $(CI),ON,OFF)
+
+.PHONY: install demo test lint format test-sanitizers test-extensions benchmark clean
+
+install: $(VENV)/.installed
+
+demo: install
+	$(VENV)/bin/pygno demo
+
+test: lint
+	$(VENV)/bin/pytest
+
+lint: install
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/clang-format --dry-run --Werror $(NATIVE)
+	$(VENV)/bin/mypy
+
+format: $(VENV)/.tools
+	$(VENV)/bin/ruff check --fix --select I
+	$(VENV)/bin/ruff format
+	$(VENV)/bin/clang-format -i $(NATIVE)
+
+# Python is not instrumented, so the sanitizer's runtime must be loaded first.
+test-sanitizers: install
+	$(VENV)/bin/cmake -S . -B build/sanitize -G Ninja --log-level=WARNING \
+		-DPYGNO_SANITIZE=ON -DPYGNO_WERROR=$(WERROR) -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python \
+		-Dnanobind_DIR=$$($(VENV)/bin/python -m nanobind --cmake_dir)
+	$(VENV)/bin/cmake --build build/sanitize
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 $(VENV)/bin/pytest --capture=sys --core build/sanitize \
+		-m "native and not large" tests/ops tests/nn
+
+test-extensions: install $(VENV)/.extensions
+	$(VENV)/bin/pytest --extensions -m extensions
+
+benchmark: install $(VENV)/.extensions
+	$(INSTALL) --group benchmark
+	$(VENV)/bin/python benchmarks/speed.py
+
+clean:
+	rm -rf $(VENV) build
+
+$(VENV)/.tools: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install "pip>=25.1"
+	$(INSTALL) --group build --group test
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.tools CMakeLists.txt $(NATIVE)
+	$(INSTALL) --no-build-isolation --editable . \
+		-Cbuild-dir=build/release -Ccmake.define.PYGNO_WERROR=$(WERROR)
+	touch $@
+
+# These two take about 20 minutes to compile, so the wheels are kept for the whole machine.
+WHEELS = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pygno/$(shell $(VENV)/bin/python -c \
+	"import sys, importlib.metadata as m; print(sys.implementation.cache_tag, m.version('torch'), sep='-')")
+
+$(VENV)/.extensions: constraints.txt | $(VENV)/.installed
+	for name in torch_cluster torch_scatter; do \
+		ls $(WHEELS)/$$name-*.whl || $(PIP) wheel --constraint constraints.txt --no-deps \
+			--no-build-isolation --no-cache-dir --wheel-dir $(WHEELS) $$name || exit 1; \
+	done
+	$(INSTALL) --no-deps $(WHEELS)/*.whl
+	touch $@

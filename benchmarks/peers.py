@@ -1,0 +1,48 @@
+"""The same integral as a GNOConv's, with its parameters, as other libraries compute it."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+from torch_geometric.nn import MessagePassing
+
+from pygno.nn import GNOConv
+from pygno.ops import to_csr
+
+
+def kernel_network(layer: GNOConv) -> nn.Sequential:
+    first, *rest = layer.kernel.layers
+    return nn.Sequential(first, *(module for linear in rest for module in (nn.GELU(), linear)))
+
+
+class GatherScatter(MessagePassing):
+    def __init__(self, layer: GNOConv) -> None:
+        super().__init__(aggr="sum")
+        self.network, self.radius = kernel_network(layer), layer.radius
+        self.full = layer.kernel.kind == "full"
+
+    def forward(self, x: Tensor, pos: Tensor, edge_index: Tensor, coefficient: Tensor) -> Tensor:
+        return self.propagate(edge_index, x=x, pos=pos, coefficient=coefficient)
+
+    def message(self, x_j: Tensor, pos_i: Tensor, pos_j: Tensor, coefficient: Tensor) -> Tensor:
+        kernel = self.network((pos_j - pos_i) / self.radius)
+        if self.full:
+            kernel = kernel.unflatten(-1, (-1, x_j.shape[-1]))
+            return coefficient[:, None] * (kernel * x_j.unsqueeze(-2)).sum(-1)
+        return coefficient[:, None] * kernel * x_j
+
+
+def neuraloperator(
+    layer: GNOConv, pos: Tensor, edge_index: Tensor, coefficient: Tensor
+) -> Callable[[Tensor], Tensor]:
+    """Its integral transform on torch-scatter. It has diagonal kernels only."""
+    from neuralop.layers.integral_transform import IntegralTransform
+
+    class Kernel(nn.Sequential):
+        def forward(self, ends: Tensor) -> Tensor:
+            source, query = ends.chunk(2, dim=-1)
+            return super().forward((source - query) / layer.radius)
+
+    transform = IntegralTransform(channel_mlp=Kernel(*kernel_network(layer)))
+    ptr, index = to_csr(edge_index, len(pos), len(pos))
+    graph = {"neighbors_row_splits": ptr, "neighbors_index": index, "weights": coefficient}
+    return lambda x: transform(pos, graph, f_y=x.view(-1, *x.shape[-2:])).view_as(x)

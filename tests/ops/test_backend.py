@@ -1,0 +1,61 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import pygno
+from pygno.ops.backend import backend_for
+
+
+def run(code, **environment):
+    command = [sys.executable, "-c", code]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_choice_ends_with_its_block():
+    with pytest.raises(KeyError), pygno.use_backend("reference"):
+        raise KeyError(backend_for(torch.ones(1)))
+    assert backend_for(torch.ones(1)) == "native"
+
+
+def test_unknown_name():
+    with (
+        pytest.raises(ValueError, match="native, reference, extensions"),
+        pygno.use_backend("fast"),
+    ):
+        pass
+
+
+def test_broken_extensions_are_explained_and_nothing_heavy_is_imported(tmp_path):
+    (tmp_path / "torch_cluster.py").write_text("raise OSError('undefined symbol: _ZN3c10')")
+    code = """
+import sys, torch, pygno
+print(pygno.radius_graph(torch.zeros(3, 2), 1).shape[1], pygno.ops.native.instruction_set())
+print({"meshio", "pyvista", "trimesh", "matplotlib", "typer", "lightning"} & set(sys.modules))
+try:
+    with pygno.use_backend("extensions"):
+        pass
+except ValueError as error:
+    print(error)
+"""
+    result = run(code, PYTHONPATH=str(tmp_path), ATEN_CPU_CAPABILITY="default")
+    edges, heavy, error = result.stdout.splitlines()
+    assert (edges, heavy) == ("9 baseline", "set()")
+    assert "OSError: undefined symbol" in error
+    assert "pip install" in error
+
+
+def test_without_the_core_the_reference_serves_and_says_so():
+    code = """
+import sys
+sys.modules.update({f"pygno.ops._{name}": None for name in ("avx512", "avx2", "baseline")})
+import torch, pygno
+print(pygno.radius_graph(torch.zeros(3, 2), 1).shape[1])
+"""
+    result = run(code)
+    assert result.stdout == "9\n"
+    assert "slow reference back end" in result.stderr

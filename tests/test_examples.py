@@ -1,0 +1,32 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(script, folder):
+    result = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_training_in_a_pyg_pipeline_carries_over_to_finer_meshes(tmp_path):
+    output = run(ROOT / "examples/train_in_pyg.py", tmp_path)
+    coarse, fine = map(float, re.findall(r"error ([\d.]+)%", output))
+    assert max(coarse, fine) < 10  # Leaving the input as it is would be about 60 % off.
+
+
+def test_checking_a_model_tells_a_plain_mean_from_an_integral(tmp_path):
+    plain, weighted = run(ROOT / "examples/check_your_model.py", tmp_path).split(
+        "density-dependent", 1
+    )
+    assert "converges" not in plain
+    assert "converges" in weighted
+
+
+def test_readme_code_runs(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    (tmp_path / "readme.py").write_text("\n".join(blocks), "utf-8")
+    assert "converges" in run(tmp_path / "readme.py", ROOT)
