@@ -1,6 +1,5 @@
 """The commands and their flags."""
 
-from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Annotated
 
@@ -37,7 +36,7 @@ def root(
 ) -> None:
     """Neural operators on meshes, for PyTorch Geometric."""
     if version:
-        print(f"pygno {installed_version('pygno')}")
+        print(f"pygno {pygno.__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())

@@ -17,8 +17,8 @@ def demo_figure(
     data: MeshData, studies: Mapping[str, RefinementReport], radii: RadiusReport
 ) -> Figure:
     figure = new_figure(height=7.2)
-    above, below = figure.subfigures(2, 1, height_ratios=[1, 1.15])
-    left, right = above.subfigures(1, 2, width_ratios=[2, 1])
+    grid = figure.add_gridspec(2, 2, width_ratios=[2, 1], height_ratios=[1, 1.15])
+    left, right, below = map(figure.add_subfigure, (grid[0, 0], grid[0, 1], grid[1, :]))
     _draw_mesh(left.subplots(), data, radii.smallest_radius)
     _draw_radii(right.subplots(), radii)
     draw_studies(below, studies)
@@ -35,7 +35,7 @@ def _draw_mesh(axes: Axes, data: MeshData, radius: float | None) -> None:
             inside = data.pos[(data.pos - query).norm(dim=1) <= radius]
             at = (float(query[0]), float(query[1]))
             axes.add_patch(Circle(at, radius, facecolor=COLORS[0] + "22", edgecolor=COLORS[0]))
-            axes.scatter(*inside.T, s=4, color=COLORS[0], linewidths=0, zorder=3)
+            axes.scatter(inside[:, 0], inside[:, 1], s=4, color=COLORS[0], linewidths=0, zorder=3)
             axes.text(
                 at[0],
                 at[1] + radius + 0.05,

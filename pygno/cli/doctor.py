@@ -23,7 +23,7 @@ _POINTS, _RADIUS = 400, 0.25
 
 def diagnose() -> dict[str, Any]:
     missing = {name: unavailable(name) for name in BACKENDS}
-    checks = [
+    checks: list[dict[str, Any]] = [
         {"backend": backend, "device": "cpu", "check": name, "error": error}
         for backend in BACKENDS
         if backend != "reference" and not missing[backend]

@@ -12,7 +12,7 @@ from pygno.refinement.domain import cell_widths, mesh_of
 
 
 def default_gno(dim: int, radius: float) -> GNOConv:
-    return GNOConv(4, 4, dim, radius, mollifier="quartic")
+    return GNOConv(4, 4, dim, radius, hidden=(32, 32), mollifier="quartic")
 
 
 def study_gno(data: MeshData, radii: list[float], **options: Any) -> RadiusReport:
@@ -20,12 +20,12 @@ def study_gno(data: MeshData, radii: list[float], **options: Any) -> RadiusRepor
 
 
 def default_radii(data: MeshData) -> list[float]:
-    """Radii that double, around the width of the cells that fill most of the domain."""
+    """Radii that double, from about the width of the cells that fill most of the domain."""
     mesh = mesh_of(data)
     widths = cell_widths(mesh).sort().values
     filled = (widths**mesh.dim).cumsum(0)
     width = float(widths[torch.searchsorted(filled, filled[-1] / 2)])
-    return [float(f"{width:.1g}") * factor for factor in (0.5, 1, 2, 4)]
+    return [float(f"{width:.1g}") * factor for factor in (1, 2, 4, 8)]
 
 
 def show_radii(report: RadiusReport) -> None:

@@ -1,6 +1,7 @@
 """Sequences of nested meshes that all cover the same domain."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Generator, Tensor
@@ -18,7 +19,8 @@ def families(mesh: Mesh, levels: int, generator: Generator) -> tuple[list[Mesh],
     cells, and one time less in the others. So the cells of both shrink at the same rate, while
     the densities of their nodes never come to agree.
     """
-    mask = _pattern(mesh, generator)
+    rank = patchwork(mesh, generator)(mesh.centroids()).argsort().argsort()
+    mask = rank < mesh.num_cells // 2
     dense, sparse = mesh.select(mask), mesh.select(~mask)
     uniform, graded = [mesh], [mesh]
     for _ in range(levels):
@@ -36,13 +38,12 @@ def zoom(mesh: Mesh, nodes: Tensor) -> Mesh:
     return mesh
 
 
-def _pattern(mesh: Mesh, generator: Generator) -> Tensor:
-    """Half of the cells, in patches of every size from a few cells to half the domain, ``[m]``.
+def patchwork(mesh: Mesh, generator: Generator) -> Callable[[Tensor], Tensor]:
+    """A random function of points ``[n, d]`` that varies on every scale down to the cells.
 
-    An operator notices a change of density only within its receptive field, of unknown size.
+    Its level sets make regions of every size. An operator notices a change of density only within
+    its receptive field, whose size is unknown.
     """
-    centroids = mesh.centroids()
     octaves = max(1, round(math.log2(mesh.num_cells) / mesh.dim))
-    wavelengths = 2 * mesh.extent / 2.0 ** torch.arange(octaves)
-    field = sum(Waves(centroids, float(length), 1, generator)(centroids) for length in wavelengths)
-    return torch.as_tensor(field).squeeze(1).argsort().argsort() < mesh.num_cells // 2
+    scales = [Waves(mesh.pos, 2 * mesh.extent / 2**k, 1, generator) for k in range(octaves)]
+    return lambda pos: torch.cat([waves(pos) for waves in scales], dim=1).sum(1)

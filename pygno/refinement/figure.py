@@ -77,7 +77,7 @@ def log_axis(axes: Axes, percent: bool) -> None:
     low, high = axes.get_ylim()
     if high < 10 * low:
         axes.set_ylim(math.sqrt(low * high / 10), math.sqrt(low * high * 10))
-    axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5)))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5)))
     axes.yaxis.set_major_formatter(
         FuncFormatter(lambda y, _: f"{100 * y:g}%" if percent else f"{y:g}")
     )

@@ -1,13 +1,15 @@
 """Runs an operator on both families of meshes and keeps what the verdict needs."""
 
+import itertools
 from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
 
 from pygno.refinement.domain import Domain, cell_cost, cell_widths, choose_domain
-from pygno.refinement.families import families
-from pygno.refinement.receptive_field import Probe, probes, raised, response, unresolved_share
+from pygno.refinement.families import families, patchwork
+from pygno.refinement.receptive_field import probes, raised, response, unresolved_share
+from pygno.refinement.repetition import repetition_gap
 from pygno.refinement.subdivision import Mesh
 from pygno.refinement.subject import Subject
 from pygno.refinement.waves import Waves
@@ -26,6 +28,7 @@ class Measurement:
         graded: The same for the graded family.
         scatter: How far a second run, with other random numbers and another order of the nodes,
             is from the first: on level 0, and on the last level but one.
+        repetition: What listing half of the nodes twice changes, on the two levels before the last.
         reach: The size of the receptive field at each probe, ``[levels + 1, probes]``.
         nodes: The number of nodes on each uniform level.
         unresolved: The fraction of the domain whose cells are larger than the receptive field.
@@ -36,6 +39,7 @@ class Measurement:
     uniform: Tensor
     graded: Tensor
     scatter: Tensor
+    repetition: Tensor
     reach: Tensor
     nodes: list[int]
     unresolved: float
@@ -52,30 +56,38 @@ def measure(
     wavelength = 2 * min(mesh.extent, 4 * domain.mesh.extent)
     waves = Waves(domain.mesh.pos, wavelength, _FUNCTIONS * channels, generator)
     balls = probes(domain, _PROBES, generator)
+    seeds = itertools.count(seed)
 
-    def run(mesh: Mesh, number: int, balls: list[Probe]) -> tuple[Tensor, list[float]]:
+    def run(mesh: Mesh, weight: Tensor | None = None) -> Tensor:
+        functions = torch.stack(waves(mesh.pos).split(channels, dim=1))
+        return _flat(subject(mesh, functions, domain.queries, next(seeds), weight), domain)
+
+    def run_and_perturb(mesh: Mesh) -> tuple[Tensor, list[float]]:
         smooth = waves(mesh.pos).split(channels, dim=1)
-        perturbed = [raised(smooth[0], ball.inside(mesh)) for ball in balls]
+        bases = [i % _FUNCTIONS for i in range(len(balls))]
+        perturbed = [raised(smooth[i], b.inside(mesh)) for i, b in zip(bases, balls, strict=True)]
         groups = [domain.queries, *(ball.witnesses(mesh, subject.max_witnesses) for ball in balls)]
         rows, inverse = torch.cat(groups).unique(return_inverse=True)
-        out = subject(mesh, torch.stack([*smooth, *perturbed]), rows, seed + number)
+        out = subject(mesh, torch.stack([*smooth, *perturbed]), rows, next(seeds))
         queries, *witnesses = inverse.split([len(group) for group in groups])
         reach = [
-            ball.reach(mesh, rows[at], response(out[0, at], after[at], subject.eps))
-            for ball, at, after in zip(balls, witnesses, out[_FUNCTIONS:], strict=True)
+            ball.reach(mesh, rows[at], response(out[i, at], after[at], subject.eps))
+            for i, ball, at, after in zip(bases, balls, witnesses, out[_FUNCTIONS:], strict=True)
         ]
-        return (out[:_FUNCTIONS, queries] * domain.share.sqrt().unsqueeze(1)).flatten(), reach
+        return _flat(out[:_FUNCTIONS, queries], domain), reach
 
-    outputs, reach = zip(*(run(m, level, balls) for level, m in enumerate(uniform)), strict=True)
-    meshes = [*graded[1:], uniform[0], uniform[-2]]
-    *others, first, last = (run(m, number, [])[0] for number, m in enumerate(meshes, levels + 1))
-    if len({len(out) for out in (*outputs, *others)}) > 1:
+    outputs, reach = zip(*map(run_and_perturb, uniform), strict=True)
+    if len({len(out) for out in outputs}) > 1:
         raise ValueError("operator must return the same number of channels on every mesh.")
+    field = patchwork(domain.mesh, generator)
+    level = field(domain.mesh.centroids()).mean()
+    repetition = [repetition_gap(run, m, field(m.pos) > level) for m in uniform[-3:-1]]
     coarse = uniform[max(1, levels - 2)]
     return Measurement(
         uniform=torch.stack(outputs),
-        graded=torch.stack([outputs[0], *others]),
-        scatter=torch.stack([first - outputs[0], last - outputs[-2]]).norm(dim=1),
+        graded=torch.stack([outputs[0], *map(run, graded[1:])]),
+        scatter=torch.stack([run(uniform[i]) - outputs[i] for i in (0, -2)]).norm(dim=1),
+        repetition=torch.tensor(repetition, dtype=torch.float64),
         reach=torch.tensor(reach, dtype=torch.float64),
         nodes=[len(m.pos) for m in uniform],
         unresolved=unresolved_share(subject, domain, coarse, waves, channels, seed),
@@ -84,11 +96,15 @@ def measure(
     )
 
 
+def _flat(out: Tensor, domain: Domain) -> Tensor:
+    return (out * domain.share.sqrt().unsqueeze(1)).flatten()
+
+
 def _within_budget(
     subject: Subject, mesh: Mesh, levels: int, max_nodes: int, generator: Generator
 ) -> tuple[Domain, list[Mesh], list[Mesh]]:
     """The domain and its two families, with at most ``max_nodes`` nodes on any level."""
-    capacity = max_nodes / 2 ** (mesh.dim * levels)
+    capacity = max_nodes * 0.5 ** (mesh.dim * levels)
     while True:
         domain = choose_domain(mesh, capacity, subject.max_queries, subject.radius, generator)
         uniform, graded = families(domain.mesh, levels, generator)

@@ -69,9 +69,9 @@ def cell_width(mesh: Mesh, node: Tensor) -> float:
     return float((mesh.pos[around[around != node]] - mesh.pos[node]).norm(dim=1).median())
 
 
-def raised(x: Tensor, mask: Tensor) -> Tensor:
-    """``x`` plus something of order one under the mask, which differs between the channels."""
-    return x + mask.unsqueeze(1) * torch.linspace(2, 1, x.size(1), dtype=x.dtype)
+def raised(x: Tensor, height: Tensor) -> Tensor:
+    """``x`` plus a multiple of ``height``, ``[n]``, that differs between the channels."""
+    return x + height.unsqueeze(1) * torch.linspace(2, 1, x.size(1), dtype=x.dtype)
 
 
 def response(before: Tensor, after: Tensor, eps: float) -> Tensor:
@@ -91,9 +91,11 @@ def unresolved_share(
 
     def hears(mesh: Mesh, nodes: Tensor) -> Tensor:
         x = waves(mesh.pos)[:, :channels]
-        others = torch.ones(len(x)).index_fill(0, nodes, 0)
-        before, after = subject(mesh, torch.stack([x, raised(x, others)]), nodes, seed)
-        return response(before, after, subject.eps) > 0
+        # Uneven, so as not to cancel in a derivative; large and of both signs, to pass a ReLU.
+        height = 4 + 4 * torch.rand(len(x), generator=torch.Generator().manual_seed(seed))
+        others = height.index_fill(0, nodes, 0)
+        out = subject(mesh, torch.stack([x, raised(x, others), raised(x, -others)]), nodes, seed)
+        return (response(out[0], out[1:], subject.eps) > 0).any(0)
 
     deaf = ~hears(mesh, domain.queries)
     if not deaf.any():

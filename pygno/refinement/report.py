@@ -105,13 +105,13 @@ def report_of(evidence: Evidence, operator: str, num_nodes: int) -> RefinementRe
         (evidence.size / evidence.size[0]).tolist(),
         [math.nan, *evidence.change.tolist()],
         [math.nan, *evidence.gap.tolist()],
-        m.reach.median(dim=1).values.tolist(),
+        evidence.reach.tolist(),
     )
     levels = tuple(
         Level(nodes, *(value if math.isfinite(value) else None for value in values))
         for nodes, *values in zip(m.nodes, *columns, strict=True)
     )
-    order, error = (evidence.order, float(evidence.error[0])) if has_limit else (None, None)
+    order, error = (evidence.order, evidence.error) if has_limit else (None, None)
     return RefinementReport(operator, verdict, reason, order, error, num_nodes, levels)
 
 

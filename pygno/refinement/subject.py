@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pygno.data import MeshData
 from pygno.nn.layer import Layer
 from pygno.quadrature.assembly import assemble
 from pygno.quadrature.cells import cell_weights
@@ -57,13 +56,24 @@ class Subject:
         """The rounding error of a coordinate, as a fraction of the size of the mesh."""
         return torch.finfo(self.pos_dtype).eps * float(mesh.pos.abs().max()) / mesh.extent
 
-    def __call__(self, mesh: Mesh, functions: Tensor, rows: Tensor, seed: int) -> Tensor:
+    def __call__(
+        self, mesh: Mesh, functions: Tensor, rows: Tensor, seed: int, weight: Tensor | None = None
+    ) -> Tensor:
         """Outputs ``[f, rows, c']`` in float64 for the functions ``[f, n, c]`` on a mesh."""
+        weight = cell_weights(mesh.pos, mesh.cells) if weight is None else weight
+        return self._outputs(mesh, weight, functions, rows, seed)
+
+    def _outputs(
+        self, mesh: Mesh, weight: Tensor, functions: Tensor, rows: Tensor, seed: int
+    ) -> Tensor:
         # Nested meshes list the coarse nodes first. An operator that favours low numbers, as a
         # cap on the neighbours does, would see the same nodes at every level.
         order = torch.randperm(len(mesh.pos), generator=torch.Generator().manual_seed(seed))
         number = order.argsort()
-        data = self._data(Mesh(mesh.pos[order], {k: number[c] for k, c in mesh.cells.items()}))
+        pos, cells = mesh.pos[order], {name: number[index] for name, index in mesh.cells.items()}
+        data = assemble(pos, weight[order], as_cells(cells.items()), cells, {}, {}, pos.dtype)
+        data.pos, data.quad_weight = pos.to(self.pos_dtype), data.quad_weight.to(self.dtype)
+        data = data.to(self.device)
         outputs = []
         for x in functions:
             sample = data.clone()
@@ -75,12 +85,6 @@ class Subject:
 
     def _takes_double_pos(self, data: Data) -> bool:
         return data.pos.dtype == torch.float64
-
-    def _data(self, mesh: Mesh) -> MeshData:
-        weight, cells = cell_weights(mesh.pos, mesh.cells), as_cells(mesh.cells.items())
-        data = assemble(mesh.pos, weight, cells, mesh.cells, {}, {}, torch.float64)
-        data.pos, data.quad_weight = mesh.pos.to(self.pos_dtype), weight.to(self.dtype)
-        return data.to(self.device)
 
     def _checked(self, out: object, shape: tuple[int, ...]) -> Tensor:
         if not isinstance(out, Tensor):
@@ -124,10 +128,12 @@ class LayerSubject(Subject):
         radius = getattr(operator, "radius", None)
         self.radius = radius if isinstance(radius, int | float) else None
 
-    def __call__(self, mesh: Mesh, functions: Tensor, rows: Tensor, seed: int) -> Tensor:
+    def _outputs(
+        self, mesh: Mesh, weight: Tensor, functions: Tensor, rows: Tensor, seed: int
+    ) -> Tensor:
         layer: Any = self.operator
         pos = mesh.pos.to(self.device, self.pos_dtype)
-        weight = cell_weights(mesh.pos, mesh.cells).to(self.device, self.dtype)
+        weight = weight.to(self.device, self.dtype)
 
         def outputs(x: Tensor) -> Iterable[Tensor]:
             x = x.to(self.device, self.dtype)

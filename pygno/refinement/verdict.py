@@ -7,7 +7,6 @@ the output. A doubtful case is inconclusive.
 import math
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from pygno.refinement.measurement import Measurement
@@ -23,6 +22,7 @@ _MAX_UNRESOLVED = 0.1
 _MAX_ROUNDING = 0.01
 _MAX_CHANGE = 0.1
 
+_WEIGH = "Weight every mean and softmax over nodes by quad_weight."
 _REFINE = "Use a finer mesh or a larger radius, or raise levels and max_nodes."
 
 
@@ -32,8 +32,11 @@ class Evidence:
     Attributes:
         change: From each uniform level to the next, ``[levels]``.
         gap: From the uniform to the graded mesh of levels 1 and up, ``[levels]``.
+        noise: Between two runs on one mesh, on level 0 and on the last level but one.
+        repetition: From the output with repeated nodes, on the two levels before the last.
+        reach: The median over the probes that were heard, ``[levels + 1]``.
         order: The rate at which the change falls, if it falls and is above rounding.
-        error: From each uniform level to the limit, extrapolated at that order, ``[levels + 1]``.
+        error: From level 0 to the limit, which is extrapolated at that order.
     """
 
     def __init__(self, measurement: Measurement) -> None:
@@ -44,9 +47,11 @@ class Evidence:
         self.gaps = (m.graded - m.uniform)[1:] / scale
         self.change, self.gap = self.steps.norm(dim=1), self.gaps.norm(dim=1)
         self.noise = m.scatter / scale
+        self.repetition = m.repetition / scale
+        self.reach = m.reach.where(m.reach > 0, math.nan).nanmedian(dim=1).values.nan_to_num()
         self.order = _order(self.change, m.rounding)
         remainder = self.steps[-1] / (2 ** max(self.order or 1, 1) - 1)
-        self.error = ((m.uniform[-1] - m.uniform) / scale + remainder).norm(dim=1)
+        self.error = float((self.steps.sum(0) + remainder).norm())
 
     def verdict(self) -> tuple[Verdict, str]:
         m, change = self.measurement, self.change
@@ -61,12 +66,18 @@ class Evidence:
                 "before. Weight every sum over nodes by quad_weight."
             )
         if self._collapses():
-            reach = m.reach.median(dim=1).values
+            reach = self.reach[self.reach > 0]
             return "collapses", (
                 f"The receptive field shrinks with the cells, from {reach.max():.2g} to "
                 f"{reach[-1]:.2g}. Take neighbours within a fixed radius."
             )
-        return self.limit()
+        verdict, reason = self.limit()
+        if verdict != "density-dependent" and self._counts_nodes():
+            return "density-dependent", (
+                "Listing nodes twice, with half the weight each, changes the output by "
+                f"{percent(self.repetition[1])}. {_WEIGH}"
+            )
+        return verdict, reason
 
     def limit(self) -> tuple[Verdict, str]:
         """The verdict on finite, bounded outputs alone, whatever the receptive field does."""
@@ -84,10 +95,9 @@ class Evidence:
             )
         if self._gap_stays():
             return "density-dependent", (
-                f"Uniform and graded meshes give outputs that stay {percent(gap[-1])} apart. "
-                "Weight every mean and softmax over nodes by quad_weight."
+                f"Outputs on uniform and graded meshes stay {percent(gap[-1])} apart. {_WEIGH}"
             )
-        if self.noise[1] > max(m.rounding, _SHRINKS * float(self.noise[0])):
+        if self._is_random():
             return "inconclusive", (
                 f"Two runs on one mesh differ by {percent(self.noise[1])}, so the operator is "
                 "random or depends on the order of the nodes. Turn off dropout, sampling and any "
@@ -114,20 +124,41 @@ class Evidence:
     def _grows(self) -> bool:
         """Whether the steps keep one direction and do not shrink, so that their sum has no limit.
 
-        A small field that the mesh is only beginning to resolve does that for a level or two.
+        A field that the mesh is only beginning to resolve does that for a level or two, and so
+        does one that shrinks from the size of the domain. Those must also swell the output.
         """
         m, change = self.measurement, self.change
         if change[-2] <= m.rounding or (change[1:] < 0.9 * change[:-1]).any():
             return False
-        aligned = torch.cosine_similarity(self.steps[-1], self.steps[-2], dim=0) > 0.7
-        swells = (self.size[-2:] > 1.5 * self.size[-3:-1]).all()
-        return bool(swells or (aligned and m.unresolved <= _MAX_UNRESOLVED))
+        swells = bool((self.size[-2:] > 1.5 * self.size[-3:-1]).all())
+        steady_field = m.unresolved <= _MAX_UNRESOLVED and not self._collapses()
+        aligned = bool(self.steps[-2] @ self.steps[-1] > 0.7 * change[-2] * change[-1])
+        return swells or (steady_field and aligned)
 
     def _collapses(self) -> bool:
-        """Whether the reach at most probes has halved, over the last level or the last two."""
+        """Whether the reach at most probes has halved, over the last level or the last two.
+
+        Silence is no evidence: a probe may sit where a ReLU is off, or its echo may have sunk
+        below rounding on the last level.
+        """
         reach = self.measurement.reach
-        ratio = reach[-1] / reach[-3:-1].amax(0)  # NaN for a pointwise map
-        return bool(ratio.nanmedian() < _SHRINKS)
+        if not reach[-1].any():
+            reach = reach[:-1]
+        ratio = (reach[-1] / reach[-3:-1].amax(0))[reach[-1] > 0]
+        return 2 * int((ratio < _SHRINKS).sum()) > len(ratio)
+
+    def _is_random(self) -> bool:
+        """Noise that fades under refinement, as from ties between neighbours, is allowed."""
+        first, last = self.noise.tolist()
+        return last > max(self.measurement.rounding, _SHRINKS * first)
+
+    def _counts_nodes(self) -> bool:
+        """Whether repeating nodes has an effect, and the effect or the graded gap persists."""
+        m, (before, after) = self.measurement, self.repetition.tolist()
+        trusted = m.unresolved <= _MAX_UNRESOLVED and not self._is_random()
+        if not (trusted and after > 10 * m.rounding):
+            return False
+        return after > _STAYS * before or not self._gap_closes()
 
     def _gap_stays(self) -> bool:
         gap = self.gap
