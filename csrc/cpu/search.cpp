@@ -12,9 +12,11 @@ namespace pygno {
 namespace {
 
 // Calls task(candidates, query) for the queries, cell by cell, for as long as go_on() holds.
-// Threads take chunks as they come free, because cells differ greatly in cost.
+// Threads take chunks as they come free, because cells differ greatly in cost. The queries come in
+// no order of their own, so their entries in `per_query` are fetched ahead.
 template <class Task, class GoOn>
-void for_each_query(const Balls& balls, const CellList& list, bool sorted, Task task, GoOn go_on) {
+void for_each_query(const Balls& balls, const CellList& list, bool sorted, const int64_t* per_query,
+                    Task task, GoOn go_on) {
   constexpr int64_t chunk = 256;
   const SortedPoints& queries = list.queries;
   std::atomic<int64_t> next = 0;
@@ -24,6 +26,9 @@ void for_each_query(const Balls& balls, const CellList& list, bool sorted, Task 
     for (int64_t first; (first = next.fetch_add(chunk)) < queries.size;) {
       int64_t found = 0;
       for (int64_t k = first; k < std::min(first + chunk, queries.size); ++k) {
+        const int64_t upcoming = queries.index[std::min(k + 8, queries.size - 1)];
+        prefetch(per_query + upcoming, 1);
+        prefetch(balls.query_pos + upcoming * balls.dim, 1);
         if (queries.key[k] != key) {
           key = queries.key[k];
           candidates.collect(key, queries.index[k], sorted);
@@ -54,7 +59,7 @@ void count_neighbors(const Balls& balls, const CellList& list, int64_t limit, in
     candidates.test(row, [&](const int64_t*, uint64_t mask) { found += std::popcount(mask); });
     return count[row] = found;
   };
-  for_each_query(balls, list, false, count_row,
+  for_each_query(balls, list, false, count, count_row,
                  [&](int64_t found) { return (total += found) <= limit; });
 }
 
@@ -70,7 +75,7 @@ void list_neighbors(const Balls& balls, const CellList& list, const int64_t* ptr
     });
     return ptr[row + 1] - ptr[row];
   };
-  for_each_query(balls, list, true, list_row, [](int64_t) { return true; });
+  for_each_query(balls, list, true, ptr, list_row, [](int64_t) { return true; });
   if (!query) return;
   ask_for_huge_pages(query, edge_count(graph));
   for_each_row(graph, 1,
