@@ -1,8 +1,10 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.25)
 project(pygno LANGUAGES CXX)
 
 option(PYGNO_WERROR "Treat warnings as errors" OFF)
 option(PYGNO_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(PYGNO_EMULATE "Build the CUDA kernels for the CPU as well, for tests" OFF)
+set(PYGNO_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc is found")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -15,10 +17,16 @@ find_package(nanobind CONFIG REQUIRED)
 # What all our own code is compiled with.
 add_library(options INTERFACE)
 target_include_directories(options INTERFACE csrc)
-target_compile_options(options INTERFACE -Wall -Wextra $<$<BOOL:${PYGNO_WERROR}>:-Werror>)
+target_compile_options(options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra;-Xptxas=--warn-on-spills>")
+if(PYGNO_WERROR)
+  target_compile_options(options INTERFACE
+    $<$<COMPILE_LANGUAGE:CXX>:-Werror> $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+endif()
 if(PYGNO_SANITIZE)
   set(sanitize -fsanitize=address,undefined -fno-sanitize-recover=all)
-  target_compile_options(options INTERFACE ${sanitize} -O1 -g1)
+  target_compile_options(options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${sanitize};-O1;-g1>")
   target_link_options(options INTERFACE ${sanitize})
 endif()
 
@@ -45,4 +53,39 @@ add_cpu_backend(_baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_backend(_avx2 -mavx2 -mfma)
   add_cpu_backend(_avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+endif()
+
+set(cuda_sources csrc/cuda/integral.cu csrc/cuda/launch.cu csrc/cuda/reduce.cu csrc/cuda/search.cu)
+
+set(with_cuda ${PYGNO_CUDA})
+if(PYGNO_CUDA STREQUAL "AUTO")
+  find_package(CUDAToolkit 12 QUIET)
+  include(CheckLanguage)
+  check_language(CUDA)
+  set(with_cuda OFF)
+  if(CUDAToolkit_FOUND AND CMAKE_CUDA_COMPILER)
+    set(with_cuda ON)
+  endif()
+endif()
+message(STATUS "pygno: CUDA kernels ${with_cuda}")
+
+if(with_cuda)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # The second also embeds PTX, for later GPUs.
+  endif()
+  enable_language(CUDA)
+  add_backend(_cuda ${cuda_sources})
+  target_compile_definitions(_cuda PRIVATE PYGNO_GPU)
+  set_target_properties(_cuda PROPERTIES
+    CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
+endif()
+
+if(PYGNO_EMULATE)
+  if(with_cuda)
+    message(FATAL_ERROR "PYGNO_EMULATE compiles the .cu files as C++, so it needs PYGNO_CUDA=OFF")
+  endif()
+  set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+  add_backend(_emulated ${cuda_sources} tests/emulator/emulator.cpp)
+  target_compile_definitions(_emulated PRIVATE PYGNO_GPU PYGNO_EMULATED)
+  target_include_directories(_emulated PRIVATE tests/emulator)
 endif()

@@ -4,10 +4,10 @@ VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 PIP := $(VENV)/bin/pip --quiet
 INSTALL := $(PIP) install --constraint constraints.txt
-NATIVE := $(shell find csrc -name '*.h' -o -name '*.cpp')
+NATIVE := $(shell find csrc tests/emulator -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WERROR := $(if $(CI),ON,OFF)
 
-.PHONY: install demo test lint format test-sanitizers test-extensions benchmark clean
+.PHONY: install demo test lint format test-sanitizers test-extensions gpu-check benchmark clean
 
 install: $(VENV)/.installed
 
@@ -28,18 +28,23 @@ format: $(VENV)/.tools
 	$(VENV)/bin/ruff format
 	$(VENV)/bin/clang-format -i $(NATIVE)
 
+# The CPU core, and the CUDA kernels on their emulator.
 # Python is not instrumented, so the sanitizer's runtime must be loaded first.
 test-sanitizers: install
 	$(VENV)/bin/cmake -S . -B build/sanitize -G Ninja --log-level=WARNING \
-		-DPYGNO_SANITIZE=ON -DPYGNO_WERROR=$(WERROR) -DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python \
+		-DPYGNO_SANITIZE=ON -DPYGNO_EMULATE=ON -DPYGNO_CUDA=OFF -DPYGNO_WERROR=$(WERROR) \
+		-DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python \
 		-Dnanobind_DIR=$$($(VENV)/bin/python -m nanobind --cmake_dir)
 	$(VENV)/bin/cmake --build build/sanitize
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(VENV)/bin/pytest --capture=sys --core build/sanitize \
-		-m "native and not large" tests/ops tests/nn
+		-m "(native or emulated) and not large" tests/ops tests/nn
 
 test-extensions: install $(VENV)/.extensions
 	$(VENV)/bin/pytest --extensions -m extensions
+
+gpu-check: install
+	PYTHON=$(VENV)/bin/python tools/gpu-check
 
 benchmark: install $(VENV)/.extensions
 	$(INSTALL) --group benchmark

@@ -6,9 +6,6 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <stdexcept>
-
 #include "kernels.h"
 
 namespace nb = nanobind;
@@ -81,10 +78,9 @@ template <class T>
 Integral<T> unpack(const IntegralArgs<T>& args, int64_t first_row, int64_t rows) {
   const auto& [quadrature, scale, parameters, widths, source_term, query_term, features,
                contraction] = args;
-  if (widths.size() > max_layers + 1) throw std::invalid_argument("the MLP has too many layers");
   Integral<T> integral{unpack(quadrature),
                        scale.data(),
-                       {parameters.data(), static_cast<int>(widths.size()) - 1, {}},
+                       make_mlp<T>(parameters.data(), widths),
                        data(source_term),
                        data(query_term),
                        features.data(),
@@ -92,7 +88,6 @@ Integral<T> unpack(const IntegralArgs<T>& args, int64_t first_row, int64_t rows)
                        extent(features, 1),
                        extent(features, 2),
                        static_cast<Contraction>(contraction)};
-  std::copy(widths.begin(), widths.end(), integral.mlp.width);
   integral.quadrature.graph.begin = first_row;
   integral.quadrature.graph.end = first_row + rows;
   return integral;
@@ -154,7 +149,6 @@ void bind_typed(nb::module_& module) {
 }  // namespace
 
 void bind_kernels(nb::module_& module) {
-  module.def("use_torch_threads", use_torch_threads);
   bind<4>(module, "count_neighbors",
           [](const BallsArgs& balls, const CellListArgs& list, int64_t limit,
              const Array<int64_t>& count) {

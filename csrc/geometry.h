@@ -5,12 +5,23 @@
 #include <cmath>
 #include <cstdint>
 
+// Marks a function that the CPU and the GPU share.
+#ifdef __CUDACC__
+#define PYGNO_SHARED __host__ __device__
+#else
+#define PYGNO_SHARED
+#endif
+
 namespace pygno {
 
 // A product rounded on its own. Fusing it into a sum would move points across a ball's edge.
-inline double unfused_product(double a, double b) {
+PYGNO_SHARED inline double unfused_product(double a, double b) {
+#ifdef __CUDA_ARCH__
+  return __dmul_rn(a, b);
+#else
   volatile double product = a * b;
   return product;
+#endif
 }
 
 // The closed balls around the queries.
@@ -22,13 +33,13 @@ struct Balls {
   double radius;  // infinite for a global integral
 
   // One coordinate of the nearest image of x_source - y_query.
-  double offset(int64_t source, int64_t query, int axis) const {
+  PYGNO_SHARED double offset(int64_t source, int64_t query, int axis) const {
     const double direct = source_pos[source * dim + axis] - query_pos[query * dim + axis];
     if (!period || period[axis] == 0) return direct;
     return direct - unfused_product(period[axis], std::rint(direct / period[axis]));
   }
 
-  double squared_distance(int64_t source, int64_t query) const {
+  PYGNO_SHARED double squared_distance(int64_t source, int64_t query) const {
     double sum = 0;
     for (int axis = 0; axis < dim; ++axis) {
       const double step = offset(source, query, axis);
@@ -38,10 +49,12 @@ struct Balls {
   }
 
   // NaN counts as inside, so that it shows in the result.
-  bool contains(double squared_distance) const { return !(squared_distance > radius * radius); }
+  PYGNO_SHARED bool contains(double squared_distance) const {
+    return !(squared_distance > radius * radius);
+  }
 
   // The factor that makes offsets of order one.
-  double inverse_length() const { return std::isinf(radius) ? 1 : 1 / radius; }
+  PYGNO_SHARED double inverse_length() const { return std::isinf(radius) ? 1 : 1 / radius; }
 };
 
 // In the order of MOLLIFIERS in pygno/ops/mollifiers.py.
@@ -52,7 +65,7 @@ struct Profile {
 };
 
 // A mollifier and its derivative as functions of q = (distance / radius)^2, for q <= 1.
-inline Profile mollify(Mollifier mollifier, double q) {
+PYGNO_SHARED inline Profile mollify(Mollifier mollifier, double q) {
   constexpr double pi = 3.14159265358979323846;
   const double gap = 1 - q;
   if (mollifier == Mollifier::none) return {1, 0};

@@ -2,7 +2,11 @@
 // all arrays are dense and row-major, and an optional one is null when absent.
 #pragma once
 
+#include <algorithm>
+#include <cfloat>
 #include <cstdint>
+#include <stdexcept>
+#include <vector>
 
 #include "geometry.h"
 
@@ -15,7 +19,7 @@ struct Graph {
   bool consecutive;
   int64_t begin, end;  // the rows to work on
 
-  int64_t source(int64_t row, int64_t edge) const {
+  PYGNO_SHARED int64_t source(int64_t row, int64_t edge) const {
     return consecutive ? index[row] + (edge - ptr[row]) : index[edge];
   }
 };
@@ -73,9 +77,25 @@ struct Quadrature {
   Balls balls;
   const double* quad_weight;  // [sources]
   Mollifier mollifier;
+
+  // The mollifier on an edge whose ends are this far apart; zero outside the ball.
+  PYGNO_SHARED Profile profile(double squared_distance) const {
+    if (!balls.contains(squared_distance)) return {0, 0};
+    return mollify(mollifier, squared_distance * balls.inverse_length() * balls.inverse_length());
+  }
+
+  // The coefficient of an edge, before scaling.
+  PYGNO_SHARED double weight(int64_t source, int64_t query) const {
+    return quad_weight[source] * profile(balls.squared_distance(source, query)).value;
+  }
 };
 
-// scale[j] = the factor that makes the coefficients of row j add up to one, or zero if none does.
+// The factor that brings a row's total weight to one, or zero if there is none.
+PYGNO_SHARED inline double scale_for(double total) {
+  return std::fabs(total) < DBL_MIN ? 0 : 1 / total;
+}
+
+// scale[j] = scale_for(the total weight of row j).
 void normalizing_scale(const Quadrature& quadrature, double* scale);
 
 // How the MLP's output k meets the features f. In the order of KINDS in pygno/ops/fused.py.
@@ -94,12 +114,20 @@ struct Mlp {
   int layers;
   int width[max_layers + 1];
 
-  int64_t start(int layer) const {
+  PYGNO_SHARED int64_t start(int layer) const {
     int64_t size = 0;
     for (int l = 0; l < layer; ++l) size += int64_t{width[l] + 1} * width[l + 1];
     return size;
   }
 };
+
+template <class T>
+Mlp<T> make_mlp(const T* parameters, const std::vector<int>& widths) {
+  if (widths.size() > max_layers + 1) throw std::invalid_argument("the MLP has too many layers");
+  Mlp<T> mlp{parameters, static_cast<int>(widths.size()) - 1, {}};
+  std::copy(widths.begin(), widths.end(), mlp.width);
+  return mlp;
+}
 
 template <class T>
 struct Integral {
@@ -114,7 +142,8 @@ struct Integral {
 };
 
 // Arrays that the backward pass adds to. Those that several rows touch have a leading dimension
-// `parts`, so that threads need no atomics and the caller sums them in a fixed order.
+// `parts`, so that CPU threads need no atomics and the caller sums them in a fixed order. The GPU
+// takes one part, and adds atomically.
 template <class T>
 struct Gradients {
   int parts;
@@ -140,7 +169,17 @@ void integrate_backward(const Integral<T>& integral, const T* grad_out, const do
 
 // Set-up -----------------------------------------------------------------------------------------
 
-// Hands over the addresses of torch_parallel_for and torch_get_num_threads.
+// CPU only. Hands over the addresses of torch_parallel_for and torch_get_num_threads.
 void use_torch_threads(uintptr_t parallel_for, uintptr_t get_num_threads);
+
+// GPU only. The calling thread's next function runs on this stream, and may use this device memory.
+void use_stream(int device, uintptr_t stream, uintptr_t scratch, int64_t scratch_bytes);
+
+// GPU only. Throws with the reason if the kernels cannot run on the device.
+void check_device(int device);
+
+// GPU only. Whether the tiles of such an integral fit in the device's shared memory.
+template <class T>
+bool integral_fits(int device, const Mlp<T>& mlp, int64_t channels, Contraction contraction);
 
 }  // namespace pygno

@@ -1,7 +1,5 @@
 """Neural operators on arbitrary meshes and point clouds, for PyTorch Geometric."""
 
-from importlib.metadata import version
-
 from pygno import nn, ops, testing, transforms
 from pygno.data import MeshData
 from pygno.io import MeshError, read
@@ -9,7 +7,7 @@ from pygno.ops import radius_graph, use_backend
 from pygno.quadrature import from_cells, from_points
 from pygno.refinement import radius_study, refinement_study
 
-__version__ = version("pygno")
+__version__ = "0.1.0"
 
 __all__ = [
     "MeshData",

@@ -2,24 +2,30 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
 import pygno
 from pygno.ops import native
-from pygno.ops.backend import unavailable
+from pygno.ops.backend import cuda_unavailable, unavailable
 
-settings.register_profile(
-    "pygno",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=25,
-    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
-)
-settings.load_profile("pygno")
+if importlib.util.find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "pygno",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=25,
+        suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+    )
+    settings.load_profile("pygno")
+else:  # An offline GPU machine may lack it, and can still run all other tests.
+    skip = pytest.mark.skip(reason="needs hypothesis")
+    sys.modules["hypothesis"] = MagicMock(given=lambda *_, **__: skip)
 
 
 def pytest_addoption(parser):
@@ -32,7 +38,7 @@ def pytest_configure(config):
         raise pytest.UsageError(reason)
     if folder := config.getoption("--core"):
         native.load.cache_clear()
-        for name in native.instruction_sets():
+        for name in [*native.instruction_sets(), "emulated"]:
             (path,) = folder.resolve().glob(f"_{name}.*")
             spec = importlib.util.spec_from_file_location(f"pygno.ops._{name}", path)
             sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -40,26 +46,47 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    """Run a test on every back end (`backend`), or on all but the reference (`fast_backend`)."""
-    names = [pytest.param(name, marks=pytest.mark.native) for name in native.instruction_sets()]
+    """Run a test on every back end and device (`backend`), on all but the reference
+    (`fast_backend`), or on the CUDA kernels, real and emulated (`gpu_backend`)."""
+    gpu = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "emulated")]
+    fast = [pytest.param(name, marks=pytest.mark.native) for name in native.instruction_sets()]
     if metafunc.config.getoption("--extensions"):
-        names.append(pytest.param("extensions", marks=pytest.mark.extensions))
-    for fixture, choices in (("backend", ["reference", *names]), ("fast_backend", names)):
-        if fixture in metafunc.fixturenames:
-            metafunc.parametrize(fixture, choices, indirect=True)
+        fast.append(pytest.param("extensions", marks=pytest.mark.extensions))
+    choices = {
+        "backend": ["reference", *fast, *gpu],
+        "fast_backend": fast + gpu,
+        "gpu_backend": gpu,
+    }
+    for fixture in choices.keys() & metafunc.fixturenames:
+        metafunc.parametrize(fixture, choices[fixture], indirect=True)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("emulated") and not item.config.getoption("--core"):
+        pytest.skip("runs in make test-sanitizers")
+    if item.get_closest_marker("cuda"):
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+        if reason := cuda_unavailable(0):
+            pytest.fail(reason)
 
 
 def _use_backend(request, monkeypatch):
     name = request.param
-    if name not in ("reference", "extensions"):
+    if name == "cuda":
+        with torch.device("cuda"):  # The test's tensors and layers are made there.
+            yield name
+    elif name in ("reference", "extensions"):
+        with pygno.use_backend(name):
+            yield name
+    else:
         monkeypatch.setattr(native, "_instruction_set", name)
-        name = "native"
-    with pygno.use_backend(name):
         yield name
 
 
 backend = pytest.fixture(_use_backend, name="backend")
 fast_backend = pytest.fixture(_use_backend, name="fast_backend")
+gpu_backend = pytest.fixture(_use_backend, name="gpu_backend")
 
 
 @pytest.fixture(autouse=True)

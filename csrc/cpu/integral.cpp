@@ -1,6 +1,5 @@
 // The kernel integral. Nothing outlives a tile of edges: the backward pass computes it again.
-#include <limits>
-
+#include "chain_rule.h"
 #include "contractions.h"
 #include "threads.h"
 
@@ -17,28 +16,6 @@ void with_contraction(const Integral<T>& integral, Task task) {
       return task(ChannelwiseContraction<T, false>(integral));
     case Contraction::outer:
       return task(OuterContraction<T>(integral));
-  }
-}
-
-// The chain rule from a tile's coefficients and offsets to the positions and weights.
-template <class T>
-void add_geometry_gradients(const Integral<T>& integral, const Tile<T>& tile, const T* sensitivity,
-                            View<T> offset_delta, const double* mean,
-                            const Gradients<T>& gradients) {
-  const Balls& balls = integral.quadrature.balls;
-  const double inverse_length = balls.inverse_length();
-  for (int e = 0; e < tile.size; ++e) {
-    const int64_t i = tile.source[e], j = tile.query[e];
-    const double excess = sensitivity[e] - (mean ? mean[j] : 0), scale = integral.scale[j];
-    gradients.quad_weight[i] += excess * (tile.profile[e].value * scale);
-    const double radial =
-        excess * (integral.quadrature.quad_weight[i] * tile.profile[e].slope * scale);
-    for (int axis = 0; axis < balls.dim; ++axis) {
-      const double offset = balls.offset(i, j, axis) * inverse_length;
-      const double gradient = (offset_delta[e][axis] + 2 * radial * offset) * inverse_length;
-      gradients.source_pos[i * balls.dim + axis] += gradient;
-      gradients.query_pos[j * balls.dim + axis] -= gradient;
-    }
   }
 }
 
@@ -60,17 +37,12 @@ Gradients<T> own_copy(Gradients<T> gradients, const Integral<T>& integral, int64
 
 void normalizing_scale(const Quadrature& quadrature, double* scale) {
   const Graph& graph = quadrature.graph;
-  const double inverse_length = quadrature.balls.inverse_length();
   for_each_row(graph, 16, [&](int64_t row) {
     double total = 0;
     for (int64_t edge = graph.ptr[row]; edge < graph.ptr[row + 1]; ++edge) {
-      const int64_t i = graph.source(row, edge);
-      const double squared = quadrature.balls.squared_distance(i, row);
-      if (!quadrature.balls.contains(squared)) continue;
-      total += quadrature.quad_weight[i] *
-               mollify(quadrature.mollifier, squared * inverse_length * inverse_length).value;
+      total += quadrature.weight(graph.source(row, edge), row);
     }
-    scale[row] = std::abs(total) < std::numeric_limits<double>::min() ? 0 : 1 / total;
+    scale[row] = scale_for(total);
   });
 }
 
@@ -105,8 +77,10 @@ void integrate_backward(const Integral<T>& integral, const T* grad_out, const do
         contraction.backward(tile, mlp, grad_out, own.features,
                              own.source_pos ? sensitivity : nullptr, out);
         mlp.backward(tile, own);
-        if (own.source_pos) {
-          add_geometry_gradients(integral, tile, sensitivity, mlp.input_delta(), mean, own);
+        for (int e = 0; own.source_pos && e < tile.size; ++e) {
+          add_geometry_gradients(integral, tile.source[e], tile.query[e], tile.profile[e],
+                                 sensitivity[e], mlp.input_delta()[e], mean, own,
+                                 [](double* to, double value) { *to += value; });
         }
       }
     });

@@ -24,7 +24,6 @@ class Tile {
   // Moves on to the next edges, and says whether there were any.
   bool advance() {
     const Quadrature& quadrature = integral_.quadrature;
-    const double inverse_length = quadrature.balls.inverse_length();
     const int64_t end = rows_.ptr[rows_.end];
     for (size = 0; size < tile_edges && edge_ < end; ++edge_) {
       if (!rows_.consecutive && edge_ + tile_edges < end) {
@@ -38,7 +37,7 @@ class Tile {
       if (!quadrature.balls.contains(squared)) continue;
       source[size] = i;
       query[size] = row_;
-      profile[size] = mollify(quadrature.mollifier, squared * inverse_length * inverse_length);
+      profile[size] = quadrature.profile(squared);
       coefficient[size] =
           static_cast<T>(quadrature.quad_weight[i] * profile[size].value * integral_.scale[row_]);
       ++size;

@@ -13,7 +13,7 @@ from pygno import ops
 from pygno.cli import console
 from pygno.nn import GNOConv
 from pygno.ops import native
-from pygno.ops.backend import BACKENDS, unavailable
+from pygno.ops.backend import BACKENDS, cuda_unavailable, unavailable
 from pygno.refinement.report import cell
 
 _TOLERANCE = 1e-4
@@ -23,18 +23,31 @@ _POINTS, _RADIUS = 400, 0.25
 
 def diagnose() -> dict[str, Any]:
     missing = {name: unavailable(name) for name in BACKENDS}
+    gpus = [
+        {
+            "device": f"cuda:{k}",
+            "name": torch.cuda.get_device_name(k),
+            "reason": cuda_unavailable(k),
+        }
+        for k in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    ]
+    usable: list[tuple[str, Any]] = [
+        (name, "cpu") for name in BACKENDS if name != "reference" and not missing[name]
+    ]
+    usable += [("native", gpu["device"]) for gpu in gpus if not gpu["reason"]]
     checks: list[dict[str, Any]] = [
-        {"backend": backend, "device": "cpu", "check": name, "error": error}
-        for backend in BACKENDS
-        if backend != "reference" and not missing[backend]
-        for name, error in self_check(torch.device("cpu"), backend).items()
+        {"backend": backend, "device": device, "check": name, "error": error}
+        for backend, device in usable
+        for name, error in self_check(torch.device(device), backend).items()
     ]
     for check in checks:
         check["passed"] = check["error"] is not None and check["error"] <= _TOLERANCE
     problems = [f"The native back end is unavailable: {missing['native']}"] * bool(
         missing["native"]
     )
-    if failed := [f"{c['check']} ({c['backend']})" for c in checks if not c["passed"]]:
+    if failed := [
+        f"{c['check']} ({c['backend']}, {c['device']})" for c in checks if not c["passed"]
+    ]:
         problems.append(f"These differ from the reference: {', '.join(failed)}.")
     return {
         "format": "pygno.doctor",
@@ -45,6 +58,7 @@ def diagnose() -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "instruction_set": None if missing["native"] else native.instruction_set(),
         "backends": {name: {"available": not why, "reason": why} for name, why in missing.items()},
+        "gpus": gpus,
         "checks": checks,
         "problems": problems,
     }
@@ -76,6 +90,13 @@ def show_diagnosis(diagnosis: dict[str, Any]) -> None:
         if name == "native" and backend["available"]:
             state = f"in use, with the instruction set {diagnosis['instruction_set']}"
         console.say(f"  {name + ':':12}{state}")
+    for gpu in diagnosis["gpus"]:
+        state = (
+            f"on the reference path: {gpu['reason']}" if gpu["reason"] else "on the native kernels"
+        )
+        console.say(f"  {gpu['device'] + ':':12}{gpu['name']}, {state}")
+    if not diagnosis["gpus"]:
+        console.say(f"  {'cuda:':12}torch sees no GPU")
     rows = [
         [c["backend"], c["device"], c["check"], _RESULTS[c["passed"]], cell(c["error"], ".0e")]
         for c in diagnosis["checks"]

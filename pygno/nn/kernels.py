@@ -78,7 +78,8 @@ class KernelModule(nn.Module):
                 )
             return value.unsqueeze(1) if value.dim() == 1 else value
 
-        return kernel_integral(kernel, f, quadrature, backend_for(f))
+        width = 256 + max(map(math.prod, self.shapes))  # Its hidden layers can only be guessed.
+        return kernel_integral(kernel, f, quadrature, backend_for(f), width, random=True)
 
 
 class Coordinates(nn.Module):

@@ -1,5 +1,6 @@
 """Which implementation an op runs on."""
 
+import functools
 import importlib
 import warnings
 from collections.abc import Iterator
@@ -62,7 +63,42 @@ def use_backend(name: str) -> Iterator[None]:
 
 def backend_for(tensor: Tensor) -> str:
     """The back end that serves the tensor's device."""
-    return "reference" if _backend == "native" and not tensor.is_cpu else _backend
+    if _backend != "native" or tensor.is_cpu:
+        return _backend
+    return "native" if tensor.is_cuda and _cuda_is_ready(tensor.device.index) else "reference"
+
+
+@functools.cache
+def cuda_unavailable(index: int) -> str | None:
+    """Why the native kernels cannot run on a GPU and what to do about it, or None if they can."""
+    try:
+        core = native.load("cuda")
+    except ImportError:
+        return (
+            "pygno was built without CUDA. Put nvcc 12 or later on PATH, and reinstall pygno "
+            "with `PYGNO_CUDA=ON pip install --force-reinstall --no-deps --no-cache-dir .`"
+        )
+    try:
+        with torch.cuda.device(index):
+            core.check_device(index)
+    except RuntimeError as error:
+        return (
+            f"pygno's kernels do not load on cuda:{index} ({error}). They need compute "
+            "capability 8.0 or later, and a driver as new as the nvcc that built them."
+        )
+    return None
+
+
+_warned: set[str] = set()
+
+
+@torch.compiler.assume_constant_result
+def _cuda_is_ready(index: int) -> bool:
+    reason = cuda_unavailable(index)
+    if reason and reason not in _warned:
+        _warned.add(reason)
+        warnings.warn(f"CUDA tensors take the slow reference path: {reason}", stacklevel=1)
+    return reason is None
 
 
 def is_transformed() -> bool:

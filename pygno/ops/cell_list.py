@@ -48,8 +48,12 @@ class CellList:
     def count(self, limit: int) -> Tensor:
         """Each query's number of neighbours. Counting may stop once their sum is over `limit`."""
         count = self.balls.query_pos.new_zeros(len(self.balls.query_pos), dtype=torch.long)
-        native.call("count_neighbors", self.balls.for_core(), self.for_core, limit, count)
+        native.call(
+            "count_neighbors", count.device, self.balls.for_core(), self.for_core, limit, count
+        )
         return count
 
     def fill(self, ptr: Tensor, source: Tensor, query: Tensor | None) -> None:
-        native.call("list_neighbors", self.balls.for_core(), self.for_core, ptr, source, query)
+        native.call(
+            "list_neighbors", ptr.device, self.balls.for_core(), self.for_core, ptr, source, query
+        )

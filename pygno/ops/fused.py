@@ -12,7 +12,7 @@ from pygno.ops.mollifiers import MOLLIFIERS
 
 KINDS = ("scalar", "diagonal", "full")  # In the order of Contraction in csrc/kernels.h.
 MAX_LAYERS = 16  # max_layers in csrc/kernels.h
-MOMENT_BYTES = 2**22
+MOMENT_BYTES, GPU_MOMENT_BYTES = 2**22, 2**27  # for each CPU thread, and for a GPU
 
 
 class Operands(NamedTuple):
@@ -36,6 +36,10 @@ class Operands(NamedTuple):
     kind: str
 
     @property
+    def differentiable(self) -> Sequence[Any]:
+        return self[:DIFFERENTIABLE]
+
+    @property
     def out_channels(self) -> int:
         channels = self.features.shape[2]
         return self.widths[-1] // channels if self.kind == "full" else channels
@@ -55,6 +59,38 @@ _SCHEMA = (
 )
 
 
+def supports(o: Operands) -> bool:
+    """Whether the core can run this integral, and its backward pass if one may follow."""
+    widths = tuple(int(width) for width in (o.widths[:-1] if o.kind == "full" else o.widths))
+    needs_backward = torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad for tensor in o.differentiable
+    )
+    repeatable = needs_backward and torch.are_deterministic_algorithms_enabled()
+    features = o.features
+    return _supports(
+        features.device, features.dtype, widths, int(features.shape[2]), o.kind, repeatable
+    )
+
+
+@torch.compiler.assume_constant_result
+def _supports(
+    device: torch.device,
+    dtype: torch.dtype,
+    widths: tuple[int, ...],
+    channels: int,
+    kind: str,
+    repeatable_backward: bool,
+) -> bool:
+    if len(widths) > MAX_LAYERS + 1:
+        return False
+    if not native.runs_gpu_kernels(device):
+        return True
+    # The GPU's backward pass adds to the sources atomically, in no fixed order.
+    return not repeatable_backward and native.tiles_fit(
+        device, dtype, widths, channels, KINDS.index(kind)
+    )
+
+
 @torch.library.custom_op(
     "pygno::integrate", mutates_args=(), schema=f"({_SCHEMA}) -> (Tensor, Tensor)"
 )
@@ -63,13 +99,13 @@ def integrate(*operands: Any) -> tuple[Tensor, Tensor]:
     o = Operands(*operands)
     out, scale = o.new_output(), o.quad_weight.new_ones(len(o.query_pos))
     if o.normalize:
-        native.call("normalizing_scale", _core_quadrature(o), scale)
+        native.call("normalizing_scale", scale.device, _core_quadrature(o), scale)
     if o.kind != "full":
-        native.call("integrate", _core_integral(o, scale), 0, out)
+        native.call("integrate", scale.device, _core_integral(o, scale), 0, out)
         return out, scale
     hidden, mixing = _split_last_layer(o)
     for rows, moments in _moment_blocks(hidden):
-        native.call("integrate", _core_integral(hidden, scale), rows.start, moments)
+        native.call("integrate", scale.device, _core_integral(hidden, scale), rows.start, moments)
         torch.mm(moments.flatten(0, 1), mixing, out=out[rows].flatten(0, 1))
     return out, scale
 
@@ -86,7 +122,9 @@ def integrate_backward(*args: Any) -> tuple[Tensor, ...]:
     o, grad = Operands(*operands), grad.contiguous()
     if o.kind != "full":
         sums = _gradient_sums(o, needed)
-        native.call("integrate_backward", _core_integral(o, scale), 0, grad, mean, sums, None)
+        native.call(
+            "integrate_backward", scale.device, _core_integral(o, scale), 0, grad, mean, sums, None
+        )
         grads = _totals(sums)
     else:
         grads = _full_backward(o, scale, grad, mean, needed)
@@ -101,8 +139,18 @@ def _full_backward(
     grad_mixing = torch.zeros_like(mixing)
     for rows, moments in _moment_blocks(hidden):
         upstream = grad[rows].flatten(0, 1)
-        grad_moments = (upstream @ mixing.T).view_as(moments)
-        native.call("integrate_backward", integral, rows.start, grad_moments, mean, sums, moments)
+        grad_moments = torch.empty_like(moments)
+        torch.mm(upstream, mixing.T, out=grad_moments.flatten(0, 1))  # Autocast spares out=.
+        native.call(
+            "integrate_backward",
+            scale.device,
+            integral,
+            rows.start,
+            grad_moments,
+            mean,
+            sums,
+            moments,
+        )
         grad_mixing.addmm_(moments.flatten(0, 1).T, upstream)
     grads = _totals(sums)
     grad_last = grad_mixing.view(-1, o.features.shape[2], o.out_channels).mT
@@ -135,20 +183,21 @@ def _core_integral(o: Operands, scale: Tensor) -> tuple[Any, ...]:
 
 def _gradient_sums(o: Operands, needed: Sequence[bool]) -> tuple[Any, ...]:
     """Zeros for the core to add to, with a copy for each thread of what rows have in common."""
-    # A thread must have enough edges to repay clearing and summing its copies.
-    grain = max(512, len(o.source_pos) // 4)
-    parts = max(1, min(torch.get_num_threads(), int(o.ptr[-1]) // grain))
+    parts = 1
+    if not native.runs_gpu_kernels(o.ptr.device):
+        # A thread must have enough edges to repay clearing and summing its copies.
+        grain = max(512, len(o.source_pos) // 4)
+        parts = max(1, min(torch.get_num_threads(), int(o.ptr[-1]) // grain))
     geometry = any(needed[GEOMETRY])
     wanted = needed[0], True, needed[2], needed[3], geometry, geometry, geometry
-    tensors: Sequence[Any] = o
     return tuple(
         x.new_zeros(1 if name.startswith("query") else parts, *x.shape) if want else None
-        for name, x, want in zip(o._fields, tensors, wanted, strict=False)
+        for name, x, want in zip(o._fields, o.differentiable, wanted, strict=False)
     )
 
 
 def _totals(sums: Sequence[Tensor | None]) -> list[Any]:
-    return [None if parts is None else parts.sum(0) for parts in sums]
+    return [p if p is None else p[0] if len(p) == 1 else p.sum(0) for p in sums]
 
 
 def _split_last_layer(o: Operands) -> tuple[Operands, Tensor]:
@@ -167,7 +216,9 @@ def _moment_blocks(hidden: Operands) -> Iterator[tuple[slice, Tensor]]:
     _, functions, channels = hidden.features.shape
     width, queries = (hidden.widths[-1] + 1) * channels, len(hidden.query_pos)
     row_bytes = max(1, functions) * width * hidden.features.element_size()
-    size = max(1, torch.get_num_threads() * MOMENT_BYTES // row_bytes)
+    on_gpu = native.runs_gpu_kernels(hidden.ptr.device)
+    budget = GPU_MOMENT_BYTES if on_gpu else torch.get_num_threads() * MOMENT_BYTES
+    size = max(1, budget // row_bytes)
     buffer = hidden.features.new_empty(min(size, queries), functions, width)
     for first in range(0, queries, size):
         yield slice(first, first + size), buffer[: queries - first].zero_()

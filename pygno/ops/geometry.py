@@ -54,7 +54,7 @@ def squared_norm(offset: Tensor) -> Tensor:
     return functools.reduce(torch.add, (offset * offset).unbind(-1))
 
 
-@functools.lru_cache
+@functools.cache  # A copy to the device would synchronise, and could not be captured.
 def _period_tensor(period: tuple[float, ...], device: torch.device) -> Tensor:
     return torch.tensor(period, dtype=torch.float64, device=device)
 

@@ -4,6 +4,7 @@ r"""The kernel integral in plain torch: the specification, and the path for any 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -19,7 +20,8 @@ from pygno.ops.reduce import row_sum
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the edges' scaled offsets, sources and queries to ``[E, 1 or c]`` or ``[E, out, c]``."""
 
-BLOCK_EDGES = 2**14
+# The numbers that a block of edges should compute. A GPU needs more to hide its launches.
+BLOCK_VALUES, GPU_BLOCK_VALUES = 2**22, 2**25
 
 
 class Quadrature(NamedTuple):
@@ -43,13 +45,17 @@ class Quadrature(NamedTuple):
         return offset, coefficient
 
 
-def kernel_integral(kernel: Kernel, f: Tensor, quadrature: Quadrature, backend: str) -> Tensor:
+def kernel_integral(
+    kernel: Kernel, f: Tensor, quadrature: Quadrature, backend: str, width: int, random: bool
+) -> Tensor:
     """Integrate ``kernel`` against ``f``, from ``[n, functions, c]`` to ``[m, functions, out]``.
 
     Edges are taken a block at a time, and the backward pass computes each block again.
+    ``width`` is about how many numbers the kernel computes for one edge. If it may be
+    ``random``, the backward pass replays its draws, which a CUDA graph cannot capture.
     """
     graph, dtype = quadrature.graph, accumulation_dtype(f)
-    blocks, zero = _blocks(graph, f.shape[0]), torch.zeros((), dtype=dtype, device=f.device)
+    blocks, zero = _blocks(graph, f, width), torch.zeros((), dtype=dtype, device=f.device)
 
     def reduce(values: Tensor, first: int, last: int) -> Tensor:
         return row_sum(values, None, graph.ptr.clamp(first, last) - first, None, backend)
@@ -65,7 +71,7 @@ def kernel_integral(kernel: Kernel, f: Tensor, quadrature: Quadrature, backend: 
         total = sum((total_weight(*block) for block in blocks), start=zero)
         scale = torch.where(abs(total) < torch.finfo(torch.float64).tiny, 0, 1 / total)
 
-    def moments(first: int, last: int) -> Tensor:
+    def moments(f: Tensor, first: int, last: int) -> Tensor:
         """The block's share of the integral, and in one more channel that of the weight."""
         source, query = graph.edges(first, last)
         offset, coefficient = quadrature.sample(source, query)
@@ -75,11 +81,10 @@ def kernel_integral(kernel: Kernel, f: Tensor, quadrature: Quadrature, backend: 
             values = torch.nn.functional.pad(values, (0, 1), value=1.0)
         return reduce(coefficient.to(dtype)[:, None, None] * values, first, last)
 
-    recompute = len(blocks) > 1 and torch.is_grad_enabled() and not is_transformed()
-    shares = (
-        checkpoint(moments, *b, use_reentrant=False) if recompute else moments(*b) for b in blocks
-    )
-    out = sum(shares, start=zero)
+    share: Callable[..., Tensor] = moments
+    if len(blocks) > 1 and torch.is_grad_enabled() and not is_transformed():
+        share = partial(checkpoint, moments, use_reentrant=False, preserve_rng_state=random)
+    out = sum((share(f, *block) for block in blocks), start=zero)
     if scale is not None:
         out = out[..., :-1] / out[..., -1:].masked_fill(scale[:, None, None] == 0, 1)
     return out.to(f.dtype)
@@ -89,10 +94,12 @@ def _apply(kernel: Tensor, f: Tensor) -> Tensor:
     return f @ kernel.mT if kernel.dim() == 3 else kernel.unsqueeze(1) * f
 
 
-def _blocks(graph: Graph, sources: int) -> list[tuple[int, int]]:
+def _blocks(graph: Graph, f: Tensor, width: int) -> list[tuple[int, int]]:
     edges = int(graph.ptr[-1]) if graph.consecutive else graph.index.shape[0]
     if torch.compiler.is_compiling():
         return [(0, edges)]
     # Each block also costs a pass over the points, so it must not be much smaller than they are.
-    size = max(BLOCK_EDGES, (sources + graph.rows) // 4)
+    features = f.shape[1] * f.shape[2]
+    values = max(BLOCK_VALUES if f.is_cpu else GPU_BLOCK_VALUES, (len(f) + graph.rows) * features)
+    size = max(1, values // (width + features))
     return [(first, min(first + size, edges)) for first in range(0, max(edges, 1), size)]

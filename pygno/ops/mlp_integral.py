@@ -55,7 +55,7 @@ def mlp_integral(mlp: Mlp, f: Tensor, quadrature: Quadrature) -> Tensor:
         widths=[balls.source_pos.shape[1], *(bias.shape[0] for _, bias in mlp.layers)],
         kind=mlp.kind,
     )
-    if backend == "native" and len(mlp.layers) <= fused.MAX_LAYERS and not is_transformed():
+    if backend == "native" and not is_transformed() and fused.supports(operands):
         return fused.integrate(*operands)[0].to(f.dtype)
     return _reference(operands, backend).to(f.dtype)
 
@@ -79,7 +79,7 @@ def _reference(o: Operands, backend: str) -> Tensor:
     balls = Balls(o.source_pos, o.query_pos, o.period, o.radius)
     quadrature = Quadrature(graph, balls, o.quad_weight, o.mollifier, o.normalize)
     with torch.autocast(o.features.device.type, enabled=False):
-        return kernel_integral(kernel, o.features, quadrature, backend)
+        return kernel_integral(kernel, o.features, quadrature, backend, sum(o.widths), random=False)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:

@@ -3,11 +3,15 @@
 import ctypes
 import functools
 import importlib
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+
+# For rows that several warps or blocks share. With less, fewer of them work on wide rows.
+SCRATCH_BYTES = 2**23
 
 
 def instruction_sets() -> list[str]:
@@ -26,21 +30,50 @@ def instruction_set() -> str:
 
 @functools.cache
 def load(name: str) -> ModuleType:
-    """Import one build of the core, and give it torch's thread pool."""
+    """Import one build of the core, and give one for the CPU torch's thread pool."""
     core = importlib.import_module(f"pygno.ops._{name}")
-    # A symbol looked up in torch's extension module is found in the libraries that it links.
-    library = ctypes.CDLL(torch._C.__file__)
-    functions = library.torch_parallel_for, library.torch_get_num_threads
-    core.use_torch_threads(*(ctypes.cast(f, ctypes.c_void_p).value for f in functions))
+    if hasattr(core, "use_torch_threads"):
+        # A symbol looked up in torch's extension module is found in the libraries that it links.
+        library = ctypes.CDLL(torch._C.__file__)
+        functions = library.torch_parallel_for, library.torch_get_num_threads
+        core.use_torch_threads(*(ctypes.cast(f, ctypes.c_void_p).value for f in functions))
     return core
 
 
-def call(function: str, *args: Any) -> None:
-    """Run a function of the core on contiguous tensors, or on tuples of them."""
-    getattr(load(_instruction_set), function)(*_detached(args))
+def _core(device: torch.device) -> ModuleType:
+    return load("cuda" if device.type == "cuda" else _instruction_set)
 
 
-def _detached(value: Any) -> Any:
+def runs_gpu_kernels(device: torch.device) -> bool:
+    """Whether the device's core is the CUDA one, which tests also build for the CPU."""
+    return hasattr(_core(device), "use_stream")
+
+
+def tiles_fit(
+    device: torch.device, dtype: torch.dtype, widths: Sequence[int], channels: int, kind: int
+) -> bool:
+    """Whether the GPU's shared memory has room for this integral."""
+    fits = getattr(_core(device), "fits_float64" if dtype == torch.float64 else "fits_float32")
+    return fits(device.index or 0, widths, channels, kind)
+
+
+def call(function: str, device: torch.device, *args: Any) -> None:
+    """Run a function of the core on contiguous tensors of one device, or on tuples of them."""
+    core, is_cuda = _core(device), device.type == "cuda"
+    if not runs_gpu_kernels(device):
+        getattr(core, function)(*_detached(args, device))
+        return
+    with torch.cuda.device(device if is_cuda else -1):
+        # Torch reuses freed memory only on the stream that took it, so this outlasts the kernels.
+        scratch = torch.empty(SCRATCH_BYTES, dtype=torch.uint8, device=device)
+        stream = torch.cuda.current_stream(device).cuda_stream if is_cuda else 0
+        core.use_stream(device.index or 0, stream, scratch.data_ptr(), SCRATCH_BYTES)
+        getattr(core, function)(*_detached(args, device))
+
+
+def _detached(value: Any, device: torch.device) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(_detached, value))
+        return tuple(_detached(item, device) for item in value)
+    if isinstance(value, Tensor) and value.device != device:
+        raise ValueError(f"tensors on {device} and on {value.device} met. Move them to one device.")
     return value.detach() if isinstance(value, Tensor) else value

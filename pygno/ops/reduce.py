@@ -69,7 +69,7 @@ def _row_sum(
         return extensions.segment_reduce(_messages(x, weight, index), ptr, "sum")
     out = _per_row(x, ptr)
     weight = None if weight is None else weight.contiguous()
-    native.call("row_sum", _core_graph(ptr, index), x.contiguous(), weight, out)
+    native.call("row_sum", x.device, _core_graph(ptr, index), x.contiguous(), weight, out)
     return out
 
 
@@ -78,14 +78,14 @@ def _row_max(x: Tensor, ptr: Tensor, backend: str) -> Tensor:
     if backend == "extensions":
         return extensions.segment_reduce(x, ptr, "max")
     out = _per_row(x, ptr)
-    native.call("row_max", _core_graph(ptr, None), x.contiguous(), out)
+    native.call("row_max", x.device, _core_graph(ptr, None), x.contiguous(), out)
     return out
 
 
 @torch.library.custom_op("pygno::edge_dot", mutates_args=())
 def _edge_dot(x: Tensor, y: Tensor, ptr: Tensor, index: Tensor) -> Tensor:
     out = x.new_empty(index.shape[0], x.shape[1])
-    native.call("edge_dot", _core_graph(ptr, index), x.contiguous(), y.contiguous(), out)
+    native.call("edge_dot", x.device, _core_graph(ptr, index), x.contiguous(), y.contiguous(), out)
     return out
 
 

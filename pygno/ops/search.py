@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from pygno.ops import extensions
-from pygno.ops.backend import backend_for, unavailable
+from pygno.ops.backend import backend_for, cuda_unavailable, unavailable
 from pygno.ops.cell_list import CellList
 from pygno.ops.geometry import Balls, Period, Points, check_radius, make_balls, split_batch
 from pygno.ops.graph import Graph, fake_csr, ptr_of, remember, rows_of
@@ -125,7 +125,7 @@ def _search(
 
     backend = backend_for(balls.source_pos)
     # The core counts so much faster that it guards the other back ends too.
-    at_risk = sources * queries > max_edges and source_batch.is_cpu and not unavailable("native")
+    at_risk = sources * queries > max_edges and _has_core(source_batch.device)
     if backend == "native" or at_risk:
         cells = CellList(balls, source_batch, query_batch)
         ptr = _running_sum(cells.count(int(min(max_edges, _UNLIMITED))))
@@ -146,6 +146,12 @@ def _search(
     key = torch.cat(keys).unique()
     edges = torch.stack([key % sources, key // sources])
     return ptr_of(edges[1], queries), edges
+
+
+def _has_core(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return not cuda_unavailable(device.index)
+    return device.type == "cpu" and not unavailable("native")
 
 
 def _all_pairs(source_batch: Tensor, query_batch: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

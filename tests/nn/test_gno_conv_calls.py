@@ -66,11 +66,21 @@ def test_results_repeat_bit_for_bit(threads, kernel):
         torch.testing.assert_close(a, b, rtol=0, atol=1e-5 * b.abs().max().item())
 
 
+def test_backward_may_run_under_autocast(backend):
+    layer, (x, pos, weight) = GNOConv(2, 4, 2, 0.3, kernel="full"), sample()
+    expected = torch.autograd.grad(layer(x.requires_grad_(), pos, weight).sum(), x)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        actual = torch.autograd.grad(layer(x, pos, weight).sum(), x)
+    torch.testing.assert_close(
+        actual, expected, rtol=0, atol=0.05 if backend in ("reference", "extensions") else 1e-5
+    )
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision(backend, dtype):
     layer, (x, pos, weight) = GNOConv(2, 4, 2, 0.3, kernel_inputs=["source_x"]), sample()
     expected = layer(x, pos, weight)
-    with torch.autocast("cpu", dtype):
+    with torch.autocast(x.device.type, dtype):
         autocast = layer(x, pos, weight)
     converted = copy.deepcopy(layer).to(dtype)(x.to(dtype), pos, weight)
     for out in (autocast, converted):

@@ -25,8 +25,8 @@ def test_all_derivatives_match_finite_differences(backend, kernel):
         return functional_call(layer, dict(zip(names, parameters, strict=True)), (x, pos, weight))
 
     leaves = [tensor.detach().requires_grad_() for tensor in (*inputs, *parameters)]
-    assert gradcheck(call, leaves, fast_mode=True, check_forward_ad=True)
-    assert gradgradcheck(call, leaves, fast_mode=True)
+    assert gradcheck(call, leaves, fast_mode=True, check_forward_ad=True, nondet_tol=1e-12)
+    assert gradgradcheck(call, leaves, fast_mode=True, nondet_tol=1e-12)
 
 
 def by_autograd(f):
@@ -92,9 +92,19 @@ def test_own_kernel_is_recomputed_with_the_parameters_of_the_call(backend, monke
     expected = grad(lambda state: functional_call(layer, state, tuple(inputs)).square().sum())(
         other
     )
-    monkeypatch.setattr(pygno.ops.integral, "BLOCK_EDGES", 16)
+    monkeypatch.setattr(pygno.ops.integral, "BLOCK_VALUES", 4096)
+    monkeypatch.setattr(pygno.ops.integral, "GPU_BLOCK_VALUES", 4096)
     functional_call(layer, other, tuple(inputs)).square().sum().backward()
     torch.testing.assert_close({name: p.grad for name, p in other.items()}, expected)
+
+
+def test_own_kernel_is_recomputed_with_the_same_dropout(backend, monkeypatch):
+    """The output is linear in x, so it is the dot product of x with its own gradient."""
+    monkeypatch.setattr(pygno.ops.integral, "BLOCK_VALUES", 4096)
+    monkeypatch.setattr(pygno.ops.integral, "GPU_BLOCK_VALUES", 4096)
+    layer, x, pos, weight = small(nn.Sequential(nn.Linear(2, 2), nn.Dropout(0.5)))
+    total = layer(x.requires_grad_(), pos, weight).sum()
+    torch.testing.assert_close((torch.autograd.grad(total, x)[0] * x).sum(), total)
 
 
 def test_output_may_be_changed_in_place(backend):
@@ -114,12 +124,16 @@ def test_output_may_be_changed_in_place(backend):
         ({}, None, "aot_eager"),
     ],
 )
-def test_compiles_to_one_graph(options, graph, compiler):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_compiles_to_one_graph(options, graph, compiler, device):
     torch.compiler.reset()
-    layer = small(**options)[0]
+    layer = small(**options)[0].to(device)
     compiled = torch.compile(layer, fullgraph=True, backend=compiler)
     for points in (12, 31):
-        leaves = [torch.rand(points, *shape).double().requires_grad_() for shape in ([2], [2], [])]
+        leaves = [
+            torch.rand(points, *shape).to(device, torch.float64).requires_grad_()
+            for shape in ([2], [2], [])
+        ]
         edges = graph and pygno.radius_graph(leaves[1], 0.6, period=layer.period)
         edges = edges.as_tensor().flip(1) if graph == "plain" else edges
         outputs = [call(*leaves, edge_index=edges) for call in (compiled, layer)]

@@ -30,6 +30,7 @@ LAYERS = {
 
 @pytest.fixture(params=LAYERS)
 def layer(request):
+    """Tests ask for it after their back end, so that it is made on that device."""
     return LAYERS[request.param]().double().eval()
 
 

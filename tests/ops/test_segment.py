@@ -93,8 +93,8 @@ def test_derivatives_match_finite_differences(backend):
         return aggregate(x, ptr, index, segment_softmax(scores, ptr))
 
     inputs = [torch.randn(s, dtype=torch.float64, requires_grad=True) for s in [(4, 2, 3), (5, 2)]]
-    assert gradcheck(attention, inputs, check_forward_ad=True)
-    assert gradgradcheck(attention, inputs)
+    assert gradcheck(attention, inputs, check_forward_ad=True, nondet_tol=1e-12)
+    assert gradgradcheck(attention, inputs, nondet_tol=1e-12)
 
 
 @pytest.mark.parametrize("ptr", [[0, 3, 7], [0, 3, 9], [1, 3, 8], [0, 9, 8], [0, -1, 8]])

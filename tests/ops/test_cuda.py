@@ -1,0 +1,157 @@
+"""What only the CUDA kernels promise."""
+
+import os
+import re
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+import pygno
+from pygno.nn import GNOConv
+from pygno.ops import backend, native
+
+KERNELS = ["scalar", "diagonal", "full"]
+BARRIERS = [
+    f"{path.name}:{number}"
+    for path in sorted((Path(__file__).parents[2] / "csrc/cuda").iterdir())
+    for number, line in enumerate(path.read_text("utf-8").splitlines(), 1)
+    if "__syncthreads()" in line
+]
+
+
+def training_step(kernel, device=None, points=60, hidden=(24, 20), **options):
+    """A function that gives a layer's output and all its gradients, on a given graph."""
+    options = {"hidden": hidden, "kernel": kernel, "kernel_inputs": ["source_pos"], **options}
+    layer = GNOConv(19, 19, 2, 0.4, mollifier="octic", **options).to(device)
+    inputs = torch.randn(2, points, 19), torch.rand(points, 2), torch.rand(points)
+    leaves = [tensor.to(device).requires_grad_() for tensor in inputs]
+    edges = pygno.radius_graph(leaves[1], 0.4, period=layer.period)
+
+    def step():
+        out = layer(*leaves, edge_index=edges)
+        return out.detach(), *torch.autograd.grad(
+            out.square().sum(), [*leaves, *layer.parameters()]
+        )
+
+    return step
+
+
+def agree(results, expected):
+    pairs = zip(results, expected, strict=True)
+    return all((a.cpu() - b.cpu()).abs().max() <= 1e-4 * b.abs().max().item() for a, b in pairs)
+
+
+def operations(step):
+    with profile(activities=[ProfilerActivity.CPU]) as trace:
+        step()
+    return {event.name for event in trace.events()}
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(("hidden", "fused"), [((64, 64), True), ((300, 300), False)])
+def test_a_checked_graph_needs_no_value_from_the_device(gpu_backend, kernel, hidden, fused):
+    names = operations(training_step(kernel, points=20, hidden=hidden, period=1))
+    assert ("pygno::integrate_backward" in names) == fused
+    assert ("pygno::row_sum" in names) != fused
+    assert not [
+        name for name in names if re.search("_local_scalar_dense|nonzero|unique|equal", name)
+    ]
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_forward_repeats_always_and_backward_on_request(gpu_backend, monkeypatch, kernel):
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    step = training_step(kernel)
+    fused = step()
+    assert torch.equal(step()[0], fused[0])
+    torch.use_deterministic_algorithms(True)
+    try:
+        first, second = step(), step()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(map(torch.equal, first, second))
+    assert agree(first, fused)
+
+
+@pytest.mark.emulated
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("barrier", [None, *BARRIERS])
+def test_leaving_out_any_barrier_is_noticed(monkeypatch, barrier):
+    steps = [training_step(kernel) for kernel in ("diagonal", "full")]
+    with pygno.use_backend("reference"):
+        expected = [step() for step in steps]
+    monkeypatch.setattr(native, "_instruction_set", "emulated")
+    monkeypatch.setenv("PYGNO_DROP_BARRIER", barrier or "")
+    if (child := os.fork()) == 0:  # The broken kernel may crash.
+        right = False
+        try:
+            os.close(2)
+            torch.set_num_threads(1)
+            right = all(agree(step(), wanted) for step, wanted in zip(steps, expected, strict=True))
+        finally:
+            os._exit(0 if right else 1)
+    assert (os.waitpid(child, 0)[1] == 0) == (barrier is None)
+
+
+def test_without_a_cuda_build_there_is_one_warning(monkeypatch):
+    def missing(name):
+        raise ImportError(name)
+
+    monkeypatch.setattr(native, "load", missing)
+    monkeypatch.setattr(backend, "cuda_unavailable", backend.cuda_unavailable.__wrapped__)
+    monkeypatch.setattr(backend, "_warned", set())
+    with torch._subclasses.FakeTensorMode():
+        tensor = torch.empty(1, device="cuda:0")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert [backend.backend_for(tensor) for _ in range(3)] == ["reference"] * 3
+    (warning,) = caught
+    assert "PYGNO_CUDA=ON pip install" in str(warning.message)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_every_device_gives_what_the_cpu_gives(kernel):
+    results = []
+    for device in ["cpu", *range(torch.cuda.device_count())]:
+        torch.manual_seed(0)
+        results.append(training_step(kernel, device, points=2000)())
+    assert all(agree(result, results[0]) for result in results[1:])
+    assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.cuda
+def test_search_gives_the_edges_of_the_cpu_in_their_order():
+    pos = torch.rand(200_000, 3) ** 1.5
+    on_cpu, on_gpu = (pygno.radius_graph(p, 0.02).as_tensor() for p in (pos, pos.cuda()))
+    assert torch.equal(on_gpu.cpu(), on_cpu)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_cuda_graph_captures_a_training_step(kernel):
+    """Capture fails on any synchronisation, and misses a kernel on another stream."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        step = training_step(kernel, "cuda", points=500, period=1)
+        expected = step()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        results = step()
+    for result in results:
+        result.fill_(torch.nan)
+    graph.replay()
+    assert agree(results, expected)
+
+
+@pytest.mark.cuda
+@pytest.mark.large
+def test_more_than_two_billion_edges():
+    if torch.cuda.mem_get_info()[0] < 24e9:
+        pytest.skip("needs 18 GB")
+    src = torch.ones(2**31 + 1000, dtype=torch.float64, device="cuda")
+    out = pygno.ops.segment_sum(src, torch.tensor([0, 2**31 + 1, len(src)], device="cuda"))
+    assert out.tolist() == [2**31 + 1, 999]
