@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25.2) # the first that knows C++20 for CUDA
 project(pygno LANGUAGES CXX)
 
 option(PYGNO_WERROR "Treat warnings as errors" OFF)
