@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn.inits import reset
 
-from pygno.nn.kernels import Coordinates, KernelMLP, KernelModule, mlp
+from pygno.nn.kernels import BiasMLP, ConstantBias, Coordinates, KernelMLP, KernelModule
 from pygno.nn.layer import Layer, check_count, check_weights
+from pygno.ops.backend import accumulation_dtype
 from pygno.ops.fused import KINDS
-from pygno.ops.geometry import Period, Points, check_period, check_radius, make_balls
-from pygno.ops.graph import Graph, to_csr
+from pygno.ops.geometry import Period, Points, check_period, check_radius, make_balls, split_batch
+from pygno.ops.given_graph import given_graph
 from pygno.ops.integral import Quadrature
 from pygno.ops.mollifiers import MOLLIFIERS
 from pygno.ops.search import MAX_EDGES, find_graph
@@ -50,8 +51,8 @@ class GNOConv(Layer):
             ``"source_x"``, ``"query_pos"`` and ``"query_x"``. They come in that order.
         multiply: If False, integrate :math:`K` itself, a vector of ``out_channels``, instead of
             :math:`K f`. With ``"source_x"`` this is the general nonlinear form.
-        bias: True learns :math:`b` as an MLP. Or a module from ``[m, dim]`` to
-            ``[m, out_channels]``.
+        bias: True learns a constant :math:`b`, and ``"mlp"`` a function of the position. Or a
+            module of your own from ``[m, dim]`` to ``[m, out_channels]``.
         max_edges: The most edges that the layer's own search may find.
 
     Shapes:
@@ -73,7 +74,7 @@ class GNOConv(Layer):
         period: Period = None,
         kernel_inputs: Sequence[str] = (),
         multiply: bool = True,
-        bias: bool | nn.Module = False,
+        bias: bool | str | nn.Module = False,
         max_edges: int = MAX_EDGES,
     ) -> None:
         super().__init__(in_channels, out_channels)
@@ -81,13 +82,11 @@ class GNOConv(Layer):
         self.radius = None if radius is None else check_radius(radius)
         periods = check_period(period, self.dim, self.radius)
         self.period = periods and tuple(length or None for length in periods)
-        self.mollifier, self.normalize = (
-            _choose(mollifier, (None, *MOLLIFIERS), "mollifier"),
-            normalize,
-        )
-        self.multiply, self.max_edges = multiply, max_edges
+        self.mollifier = _choose(mollifier, (None, *MOLLIFIERS), "mollifier")
+        self.normalize, self.multiply, self.max_edges = normalize, multiply, max_edges
         names = [kernel_inputs] if isinstance(kernel_inputs, str) else kernel_inputs
-        self.kernel_inputs = tuple(_choose(name, KERNEL_INPUTS, "kernel_inputs") for name in names)
+        chosen = {_choose(name, KERNEL_INPUTS, "kernel_inputs") for name in names}
+        self.kernel_inputs = tuple(name for name in KERNEL_INPUTS if name in chosen)
         if mollifier is not None and radius is None:
             raise ValueError("a mollifier needs a radius. Give one, or pass mollifier=None.")
         if not isinstance(hidden, Sequence) or len(hidden) == 0:
@@ -102,10 +101,12 @@ class GNOConv(Layer):
             self._wrap(kernel) if isinstance(kernel, nn.Module) else self._build(kernel, hidden)
         )
         self.bias = bias if isinstance(bias, nn.Module) else None
-        if self.bias is None and bias:
-            self.bias = nn.Sequential(
-                self.coordinates, mlp([self.coordinates.width, *hidden, out_channels])
-            )
+        if bias == "mlp":
+            self.bias = BiasMLP(self.coordinates, [*hidden, out_channels])
+        elif self.bias is None and _choose(
+            bias, (False, True, "mlp"), "bias, unless it is a module,"
+        ):
+            self.bias = ConstantBias(out_channels)
 
     def _build(self, kind: str, hidden: Sequence[int]) -> nn.Module:
         _choose(kind, KINDS, "kernel, unless it is a torch.nn.Module,")
@@ -157,7 +158,9 @@ class GNOConv(Layer):
             edge_index: Any edges, within the samples, that include all pairs within the radius.
                 Without it the layer searches for them. A global layer ignores it.
         """
-        balls = make_balls(pos, self.radius, self.period)
+        balls = make_balls(
+            pos, None if self.radius is None else check_radius(self.radius), self.period
+        )
         if balls.source_pos.shape[1] != self.dim:
             raise ValueError(
                 f"pos has {balls.source_pos.shape[1]} columns, but the layer has dim={self.dim}."
@@ -169,8 +172,15 @@ class GNOConv(Layer):
         if edge_index is None or self.radius is None:
             graph = find_graph(balls, batch, self.max_edges)
         else:
-            graph = Graph(*to_csr(edge_index, sources, queries))
+            split_batch(batch, balls)  # Only to check it: the edges keep the samples apart.
+            graph = given_graph(edge_index, balls)
         quadrature = Quadrature(graph, balls, quad_weight, self.mollifier, self.normalize)
+
+        # Solvers leave NaN at nodes that no cell uses, and zero times NaN is not zero.
+        void = (quad_weight == 0) & ~source_x.detach().sum(
+            -1, dtype=accumulation_dtype(source_x)
+        ).isfinite()
+        source_x = source_x.masked_fill(void.unsqueeze(-1), 0)
 
         leading = source_x.shape[:-2]
         source_x = source_x.reshape(math.prod(leading), sources, self.in_channels)
@@ -178,7 +188,12 @@ class GNOConv(Layer):
             query_x = query_x.reshape(math.prod(leading), queries, self.in_channels)
         out = self.project(self._integrate(source_x, query_x, quadrature))
         if self.bias is not None:
-            out = out + self.bias(balls.query_pos.to(source_x.dtype))
+            bias = self.bias(balls.query_pos.to(source_x.dtype))
+            if bias.shape != out.shape[1:]:
+                raise ValueError(
+                    f"bias gave the shape {list(bias.shape)}, not {list(out.shape[1:])}."
+                )
+            out = out + bias
         return out.reshape(*leading, queries, self.out_channels).contiguous()
 
     def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:

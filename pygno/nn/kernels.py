@@ -98,7 +98,32 @@ class Coordinates(nn.Module):
         return torch.stack(columns, dim=-1)
 
 
-def mlp(widths: Sequence[int]) -> nn.Sequential:
-    """Linear layers with GELU between them."""
-    layers = [(nn.Linear(*pair), nn.GELU()) for pair in itertools.pairwise(widths)]
-    return nn.Sequential(*list(itertools.chain(*layers))[:-1])
+class ConstantBias(nn.Module):
+    """A bias that is the same everywhere."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.value = nn.Parameter(torch.zeros(channels))
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.value)
+
+    def forward(self, pos: Tensor) -> Tensor:
+        return self.value.expand(pos.shape[0], -1)
+
+
+class BiasMLP(nn.Module):
+    """A bias that is an MLP of the position."""
+
+    def __init__(self, coordinates: Coordinates, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.coordinates = coordinates
+        pairs = itertools.pairwise([coordinates.width, *widths])
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairs)
+
+    def forward(self, pos: Tensor) -> Tensor:
+        first, *rest = self.layers
+        value = first(self.coordinates(pos))
+        for layer in rest:
+            value = layer(nn.functional.gelu(value))
+        return value

@@ -39,6 +39,9 @@ if _reason := unavailable("native"):
     _backend = "reference"
     warnings.warn(f"pygno uses its slow reference back end, because {_reason}", stacklevel=1)
 
+# The default, and then the open blocks. Those of several threads may end in any order.
+_choices: dict[object, str] = {None: _backend}
+
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
@@ -54,11 +57,13 @@ def use_backend(name: str) -> Iterator[None]:
         raise ValueError(f"unknown back end {name!r}. Choose one of {', '.join(BACKENDS)}.")
     if reason := unavailable(name):
         raise ValueError(f"the {name} back end is unavailable: {reason}")
-    previous, _backend = _backend, name
+    block = object()
+    _backend = _choices[block] = name
     try:
         yield
     finally:
-        _backend = previous
+        del _choices[block]
+        _backend = list(_choices.values())[-1]
 
 
 def backend_for(tensor: Tensor) -> str:
@@ -112,3 +117,9 @@ def is_transformed() -> bool:
 def accumulation_dtype(tensor: Tensor) -> torch.dtype:
     """Half precision is summed in float32."""
     return torch.float32 if tensor.dtype in (torch.float16, torch.bfloat16) else tensor.dtype
+
+
+def floating_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype of the tensor divided by a number."""
+    is_inexact = tensor.is_floating_point() or tensor.is_complex()
+    return tensor.dtype if is_inexact else torch.get_default_dtype()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from pygno.ops.backend import floating_dtype
 from pygno.ops.graph import check_edge_index, is_index
 
 Points = Tensor | tuple[Tensor, Tensor]
@@ -72,7 +73,7 @@ def edge_offsets(pos: Points, edge_index: Tensor, *, period: Period = None) -> T
     """
     balls = make_balls(pos, None, period)
     edges = check_edge_index(edge_index, len(balls.source_pos), len(balls.query_pos))
-    return balls.offsets(edges[0], edges[1]).to(torch.result_type(split(pos, "pos")[0], 1.0))
+    return balls.offsets(edges[0], edges[1]).to(floating_dtype(split(pos, "pos")[0]))
 
 
 def split(value: Any, name: str) -> tuple[Any, Any]:
@@ -109,6 +110,8 @@ def make_balls(pos: Points, radius: float | None, period: Period) -> Balls:
 def check_radius(radius: Any) -> float:
     if isinstance(radius, str) or not hasattr(radius, "__float__"):
         raise TypeError(f"radius must be a number, not {radius!r}.")
+    if getattr(radius, "requires_grad", False):
+        raise TypeError("radius cannot be learned. Give a number, or scale pos by your parameter.")
     if not 0 < radius < math.inf:
         raise ValueError(f"radius must be positive and finite, not {radius}.")
     return float(radius)
@@ -123,8 +126,8 @@ def check_period(period: Period, dim: int, radius: float | None) -> list[float] 
             f"period has {len(periods)} entries for {dim} axes. Give None for an open axis."
         )
     for length in periods:
-        if length is not None and not 0 < length < math.inf:
-            raise ValueError(f"period must be positive, or None on an open axis, not {length}.")
+        if length is not None and (isinstance(length, str) or not 0 < length < math.inf):
+            raise ValueError(f"period must be positive, or None on an open axis, not {length!r}.")
         if length is not None and radius is not None and radius >= length / 2:
             raise ValueError(
                 f"radius {radius:g} must be less than half the period {length:g}, "

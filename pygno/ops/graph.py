@@ -4,10 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import EdgeIndex
-
-from pygno.ops.backend import is_transformed
 
 
 class Graph(NamedTuple):
@@ -77,11 +74,9 @@ def check_edge_index(edge_index: Tensor, num_sources: int, num_queries: int) -> 
 
 
 def to_csr(edge_index: Tensor, num_sources: int, num_queries: int) -> tuple[Tensor, Tensor]:
-    """Compress an edge list into one row of sources for each query.
+    """Compress edges that are sorted by query, as :func:`radius_graph`'s are, into rows.
 
-    Edges are sorted by query and then by source, and a repeated edge counts once, so those of
-    :func:`radius_graph` keep their order. The result is kept for as long as ``edge_index`` lives
-    unchanged; do not change it in place.
+    The edges keep their order, so whatever is known for each of them stays aligned.
 
     Args:
         edge_index: Sources in row 0 and queries in row 1, ``[2, E]``.
@@ -91,47 +86,25 @@ def to_csr(edge_index: Tensor, num_sources: int, num_queries: int) -> tuple[Tens
     Returns:
         ``ptr`` and ``index``. The sources of query ``j`` are ``index[ptr[j] : ptr[j + 1]]``.
     """
-    if torch.compiler.is_compiling() or is_transformed():
-        edges = check_edge_index(edge_index, num_sources, num_queries)
-        return _compress_op(edges, num_sources, num_queries)
-    if not isinstance(edge_index, Tensor) or edge_index.is_inference():  # It counts no changes.
-        return _compress(edge_index, num_sources, num_queries)
-    state, csr = _compressed.get(edge_index, (None, None))
-    if state != (edge_index._version, num_sources, num_queries):
-        with torch.inference_mode(False):
-            csr = _compress(edge_index, num_sources, num_queries)
-        remember(edge_index, num_sources, *csr)
-    return csr
+    edges = check_edge_index(edge_index, num_sources, num_queries)
+    return _sorted_ptr(edges, num_sources, num_queries), edges[0].long()
 
 
-_compressed = WeakIdKeyDictionary()
+@torch.library.custom_op("pygno::sorted_ptr", mutates_args=())
+def _sorted_ptr(edge_index: Tensor, num_sources: int, num_queries: int) -> Tensor:
+    query = check_edge_index(edge_index, num_sources, num_queries)[1].contiguous()
+    if (query.diff() < 0).any():
+        raise ValueError(
+            "edge_index is not sorted by its row 1. Sort it, and its attributes with it, "
+            "by torch_geometric.utils.sort_edge_index(..., sort_by_row=False)."
+        )
+    return ptr_of(query, num_queries)
 
 
-def remember(edge_index: Tensor, num_sources: int, ptr: Tensor, index: Tensor) -> None:
-    # An attached view of edge_index would keep its own key alive.
-    state = edge_index._version, num_sources, len(ptr) - 1
-    _compressed[edge_index] = state, (ptr, index.detach())
-
-
-def _compress(edge_index: Tensor, num_sources: int, num_queries: int) -> tuple[Tensor, Tensor]:
-    source, query = check_edge_index(edge_index, num_sources, num_queries)
-    key = torch.add(source, query, alpha=num_sources)
-    if not (key[1:] > key[:-1]).all():
-        key = key.unique()
-        source, query = key % num_sources, key // num_sources
-    return ptr_of(query.contiguous(), num_queries), source.contiguous()
-
-
-@torch.library.custom_op("pygno::to_csr", mutates_args=())
-def _compress_op(edge_index: Tensor, num_sources: int, num_queries: int) -> tuple[Tensor, Tensor]:
-    ptr, index = _compress(edge_index, num_sources, num_queries)
-    return ptr, index.clone()
+_sorted_ptr.register_fake(lambda edges, _, rows: edges.new_empty(rows + 1, dtype=torch.long))
 
 
 def fake_csr(like: Tensor, rows: int) -> tuple[Tensor, Tensor]:
     """What a compiler may know of a graph: its rows, but not the number of its edges."""
     edges = torch.library.get_ctx().new_dynamic_size()
     return like.new_empty(rows + 1, dtype=torch.long), like.new_empty(edges, dtype=torch.long)
-
-
-_compress_op.register_fake(lambda edge_index, _, num_queries: fake_csr(edge_index, num_queries))

@@ -34,10 +34,16 @@ class Quadrature(NamedTuple):
     normalize: bool
 
     def sample(self, source: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
-        """The scaled offsets and the coefficients of some edges; both zero outside the ball."""
+        """The scaled offsets and the coefficients of some edges.
+
+        An edge outside the ball gets the coefficient zero, and an offset inside it at which a
+        kernel is unlikely to be singular.
+        """
         offset = self.balls.offsets(source, query)
         inside = self.balls.contains(offset)
-        offset = torch.where(inside.unsqueeze(-1), offset, 0) / self.balls.length
+        offset = torch.where(
+            inside.unsqueeze(-1), offset / self.balls.length, 0.6 / offset.shape[1]
+        )
         coefficient = torch.where(inside, self.quad_weight[source], 0)
         if self.mollifier is not None:
             q = squared_norm(offset)

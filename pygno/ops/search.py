@@ -11,7 +11,8 @@ from pygno.ops import extensions
 from pygno.ops.backend import backend_for, cuda_unavailable, unavailable
 from pygno.ops.cell_list import CellList
 from pygno.ops.geometry import Balls, Period, Points, check_radius, make_balls, split_batch
-from pygno.ops.graph import Graph, fake_csr, ptr_of, remember, rows_of
+from pygno.ops.given_graph import trust
+from pygno.ops.graph import Graph, fake_csr, ptr_of, rows_of
 
 MAX_EDGES = 500_000_000
 _UNLIMITED = 2**62
@@ -43,9 +44,11 @@ def radius_graph(
     balls = make_balls(pos, check_radius(radius), period)
     size = len(balls.source_pos), len(balls.query_pos)
     with torch.inference_mode(False), torch.no_grad():
-        ptr, edges = _search(balls, *split_batch(batch, balls), max_edges, with_queries=True)
+        ptr, edges = _search(
+            balls, *split_batch(batch, balls), _check_limit(max_edges), with_queries=True
+        )
         edge_index = EdgeIndex(edges, sparse_size=size, sort_order="col")
-        remember(edge_index, size[0], ptr, edges[0])
+        trust(edge_index, balls, Graph(ptr, edges[0]))
     return edge_index
 
 
@@ -66,7 +69,7 @@ def find_graph(balls: Balls, batch: Points | None, max_edges: int) -> Graph:
     positions = balls.source_pos.detach(), balls.query_pos.detach()
     samples = split_batch(batch, balls)
     ptr, index = _find_graph(
-        *positions, balls.period, balls.radius, *samples, int(min(max_edges, _UNLIMITED))
+        *positions, balls.period, balls.radius, *samples, _check_limit(max_edges)
     )
     return Graph(ptr, index, consecutive=balls.radius is None)
 
@@ -128,7 +131,7 @@ def _search(
     at_risk = sources * queries > max_edges and _has_core(source_batch.device)
     if backend == "native" or at_risk:
         cells = CellList(balls, source_batch, query_batch)
-        ptr = _running_sum(cells.count(int(min(max_edges, _UNLIMITED))))
+        ptr = _running_sum(cells.count(max_edges))
         total = _check_size(int(ptr[-1]), max_edges, balls)
     if backend == "native":
         edges = ptr.new_empty(2 if with_queries else 1, total)
@@ -187,6 +190,12 @@ def _check_values(balls: Balls, source_batch: Tensor, query_batch: Tensor) -> No
                 "batch is not sorted, or is negative. Order the points by sample, "
                 "as PyG's DataLoader does, and number the samples from 0."
             )
+
+
+def _check_limit(max_edges: Any) -> int:
+    if not hasattr(max_edges, "__float__") or not max_edges >= 0:
+        raise ValueError(f"max_edges must be a count or math.inf, not {max_edges!r}.")
+    return int(min(max_edges, _UNLIMITED))
 
 
 def _check_size(edges: int, max_edges: int, balls: Balls) -> int:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pygno.ops.backend import accumulation_dtype, backend_for
+from pygno.ops.backend import accumulation_dtype, backend_for, floating_dtype
 from pygno.ops.graph import check_range, is_index, rows_of
 from pygno.ops.reduce import row_max, row_sum
 
@@ -31,7 +31,7 @@ def segment_mean(src: Tensor, ptr: Tensor) -> Tensor:
     """
     src, ptr = _check_segments(src, ptr)
     count = ptr.diff().clamp(min=1).view(-1, *[1] * (src.dim() - 1))
-    return (_sum(src, ptr) / count).to(torch.result_type(src, 1.0))
+    return (_sum(src, ptr) / count).to(floating_dtype(src))
 
 
 def segment_softmax(src: Tensor, ptr: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ def segment_softmax(src: Tensor, ptr: Tensor) -> Tensor:
         The probabilities, ``[E, ...]``.
     """
     src, ptr = _check_segments(src, ptr)
-    src = src.to(torch.result_type(src, 1.0))
+    src = src.to(floating_dtype(src))
     scores, rows = _as_heads(src, 1), rows_of(ptr, src.shape[0])
     largest = row_max(scores, ptr, backend_for(src))
     powers = (scores - largest.masked_fill(largest == -math.inf, 0)[rows]).exp()
@@ -89,7 +89,7 @@ def aggregate(x: Tensor, ptr: Tensor, index: Tensor, weight: Tensor | None = Non
         raise TypeError(f"index must be a one-dimensional integer tensor on {x.device}.")
     dtype, weighted_dims = x.dtype, 1
     if weight is not None:
-        dtype, weighted_dims = torch.result_type(x, weight), weight.dim()
+        dtype, weighted_dims = torch.promote_types(x.dtype, weight.dtype), weight.dim()
         if weight.shape != (*index.shape, *x.shape[1:weighted_dims]) or weight.device != x.device:
             raise ValueError(
                 f"weight has the shape {list(weight.shape)} on {weight.device}. It must be "
@@ -126,7 +126,7 @@ def _check_tensors(values: Tensor, ptr: Tensor, name: str) -> tuple[Tensor, Tens
             f"{name} must have rows and ptr the shape [segments + 1], but their shapes are "
             f"{list(values.shape)} and {list(ptr.shape)}."
         )
-    return values, ptr.long()
+    return values.long() if is_index(values) else values, ptr.long()
 
 
 def _check_segments(src: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor]:

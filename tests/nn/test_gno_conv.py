@@ -169,7 +169,7 @@ def test_general_form_with_a_known_kernel(backend):
 
 def test_a_period_makes_the_output_periodic(backend):
     inputs = ("source_pos", "query_pos")
-    layer = GNOConv(2, 2, 2, 0.4, period=[1, None], kernel_inputs=inputs, bias=True).double()
+    layer = GNOConv(2, 2, 2, 0.4, period=[1, None], kernel_inputs=inputs, bias="mlp").double()
     x, pos, weight = torch.randn(90, 2).double(), torch.rand(90, 2).double(), torch.rand(90)
     moved = pos + torch.randint(-3, 4, (90, 1)) * torch.tensor([1, 0])
     torch.testing.assert_close(layer(x, moved, weight), layer(x, pos, weight))

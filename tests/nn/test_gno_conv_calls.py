@@ -22,6 +22,18 @@ def test_any_edges_that_cover_the_ball_will_do(backend):
         torch.testing.assert_close(layer(x, pos, weight, edge_index=edges), layer(x, pos, weight))
 
 
+def test_long_edges_do_not_reach_the_singularity_of_a_kernel(backend):
+    class Coulomb(nn.Module):
+        def forward(self, offset):
+            return 1 / offset.norm(dim=1)
+
+    layer, (x, pos, weight) = GNOConv(2, 2, 2, 0.2, kernel=Coulomb()), sample()
+    pos = pos, torch.rand(20, 2)
+    torch.testing.assert_close(
+        layer(x, pos, weight, None, pygno.radius_graph(pos, 0.4)), layer(x, pos, weight)
+    )
+
+
 def test_the_layer_and_the_search_agree_on_the_edge_of_the_ball(backend):
     line = torch.linspace(0, 1, 21)
     pos = torch.cartesian_prod(line, line)
@@ -110,7 +122,7 @@ def test_a_kernel_too_deep_for_the_core_runs_unfused():
 
 
 def test_reset_draws_every_parameter_again_and_a_state_dict_restores_them(tmp_path):
-    layer, inputs = GNOConv(2, 3, 2, 0.3, bias=True, kernel_inputs=["source_x"]), sample()
+    layer, inputs = GNOConv(2, 3, 2, 0.3, bias="mlp", kernel_inputs=["source_x"]), sample()
     expected = layer(*inputs)
     torch.save(layer.state_dict(), tmp_path / "layer.pt")
     layer.reset_parameters()
@@ -132,6 +144,7 @@ def test_reset_draws_every_parameter_again_and_a_state_dict_restores_them(tmp_pa
         ({"mollifier": "bump", "radius": None}, "a mollifier needs a radius"),
         ({"kernel_inputs": ["x"]}, "kernel_inputs must be one of"),
         ({"kernel": "full", "multiply": False}, "integrates a vector"),
+        ({"bias": "linear"}, "bias, unless it is a module, must be one of"),
         ({"period": 0.5}, "less than half the period"),
     ],
 )
@@ -164,3 +177,8 @@ def test_bad_calls(arguments, error, message):
 def test_own_kernel_of_the_wrong_shape():
     with pytest.raises(ValueError, match=r"must give \[\d+, 3, 2\]"):
         GNOConv(2, 3, 2, 0.3, kernel=nn.Linear(2, 3))(*sample())
+
+
+def test_own_bias_of_the_wrong_shape():
+    with pytest.raises(ValueError, match=r"bias gave the shape \[60, 1\], not \[60, 3\]"):
+        GNOConv(2, 3, 2, 0.3, bias=nn.Linear(2, 1))(*sample())

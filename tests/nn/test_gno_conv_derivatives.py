@@ -119,7 +119,7 @@ def test_output_may_be_changed_in_place(backend):
     ("options", "graph", "compiler"),
     [
         ({"kernel_inputs": ["source_x", "query_pos"], "period": 2}, "given", "inductor"),
-        ({"kernel": "full", "bias": True}, "plain", "aot_eager"),
+        ({"kernel": "full", "bias": "mlp"}, "plain", "aot_eager"),
         ({"kernel": nn.Linear(2, 2)}, "given", "aot_eager"),
         ({}, None, "aot_eager"),
     ],

@@ -17,10 +17,10 @@ def own_kernel():
 # Each takes 3 channels in the unit square.
 LAYERS = {
     "diagonal": lambda: GNOConv(3, 4, 2, 0.3),
-    "scalar": lambda: GNOConv(3, 2, 2, 0.3, kernel="scalar", mollifier="octic"),
+    "scalar": lambda: GNOConv(3, 2, 2, 0.3, kernel="scalar", mollifier="octic", bias=True),
     "full": lambda: GNOConv(3, 5, 2, 0.3, kernel="full", mollifier="bump", hidden=(17,)),
     "unnormalised": lambda: GNOConv(3, 3, 2, 0.3, normalize=False, mollifier="quartic"),
-    "periodic": lambda: GNOConv(3, 3, 2, 0.3, period=1, mollifier="cosine", bias=True),
+    "periodic": lambda: GNOConv(3, 3, 2, 0.3, period=1, mollifier="cosine", bias="mlp"),
     "global": lambda: GNOConv(3, 3, 2, None, kernel_inputs=("source_pos", "query_pos")),
     "nonlinear": lambda: GNOConv(3, 4, 2, 0.3, kernel="full", kernel_inputs=EVERYTHING),
     "general": lambda: GNOConv(3, 4, 2, 0.3, kernel_inputs=EVERYTHING, multiply=False),
@@ -50,9 +50,10 @@ def test_splitting_a_point_changes_nothing(backend, layer):
     assert_same(layer(x[:, index], pos[index], halved), layer(x, pos, weight)[:, index])
 
 
-def test_a_source_of_weight_zero_has_no_influence(backend, layer):
+@pytest.mark.parametrize("value", [1e6, torch.nan])
+def test_a_source_of_weight_zero_has_no_influence(backend, layer, value):
     x, pos, weight = sample()
-    weight[60:], x[:, 60:] = 0, 1e6
+    weight[60:], x[:, 60:] = 0, value
     assert_same(layer(x, pos, weight)[:, :60], layer(x[:, :60], pos[:60], weight[:60]))
 
 

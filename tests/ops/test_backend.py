@@ -22,6 +22,15 @@ def test_choice_ends_with_its_block():
     assert backend_for(torch.ones(1)) == "native"
 
 
+def test_blocks_may_end_in_any_order():
+    blocks = [pygno.use_backend("reference") for _ in range(2)]
+    for block in blocks:
+        block.__enter__()
+    for block, expected in zip(blocks, ["reference", "native"], strict=True):
+        block.__exit__(None, None, None)
+        assert backend_for(torch.ones(1)) == expected
+
+
 def test_unknown_name():
     with (
         pytest.raises(ValueError, match="native, reference, extensions"),

@@ -60,6 +60,7 @@ def test_offsets_past_32_bits(fast_backend):
     assert torch.autograd.grad(out.sum(), weight)[0].tolist() == [63 * 32, 64]
 
 
+@pytest.mark.filterwarnings("ignore:edge_index lacks pairs")
 @pytest.mark.parametrize(
     ("kernel", "channels", "hidden", "dtype"),
     [

@@ -7,7 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import gradcheck, gradgradcheck
 
-from pygno.ops import aggregate, segment_expand, segment_mean, segment_softmax, segment_sum
+from pygno.ops import (
+    aggregate,
+    edge_offsets,
+    radius_graph,
+    segment_expand,
+    segment_mean,
+    segment_softmax,
+    segment_sum,
+    to_csr,
+)
 
 lengths = st.lists(st.sampled_from([0, 0, 1, 2, 7, 300]), max_size=8)
 shapes = st.sampled_from([(), (1,), (3,), (16,), (37,), (2, 9), (0,)])
@@ -109,6 +118,25 @@ def test_bad_index_and_weight():
         aggregate(x, ptr, torch.tensor([0, 3]))
     with pytest.raises(ValueError, match="weight has the shape"):
         aggregate(x, ptr, torch.tensor([0, 1]), torch.ones(3))
+
+
+def test_small_integers_do_not_overflow():
+    assert segment_sum(torch.ones(300, dtype=torch.uint8), torch.tensor([0, 300])).item() == 300
+
+
+def test_every_primitive_compiles():
+    def smooth(x, pos, edge_index):
+        ptr, index = to_csr(edge_index, len(pos), len(pos))
+        score = -edge_offsets(pos, edge_index, period=1).square().sum(1)
+        score = score * segment_expand(segment_mean(score, ptr), ptr, len(score))
+        return aggregate(x, ptr, index, segment_softmax(score, ptr))
+
+    leaves = [torch.rand(40, 2, requires_grad=True) for _ in range(2)]
+    edges = radius_graph(leaves[1], 0.3, period=1)
+    outputs = [f(*leaves, edges) for f in (smooth, torch.compile(smooth, fullgraph=True))]
+    torch.testing.assert_close(
+        *[(y, torch.autograd.grad(y.square().sum(), leaves)) for y in outputs]
+    )
 
 
 def test_compiled():
