@@ -28,7 +28,7 @@ def assert_converges(
     """Fails, with the report as its message, unless the refinement study says "converges".
 
     Args:
-        operator: A pygno layer, or any callable from ``Data`` to one row per node.
+        operator: A layer, or any callable from ``Data`` to one row per node.
         data: A mesh or cloud. By default an irregular mesh of the unit box, in the operator's
             ``dim`` dimensions (or two) and fine enough for its ``radius``, where it has those.
         allow_pointwise: Also accept a receptive field that shrinks to a point, as that of a

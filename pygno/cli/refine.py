@@ -9,6 +9,7 @@ from pygno.data import MeshData
 from pygno.nn import GNOConv
 from pygno.refinement import RadiusReport, radius_study
 from pygno.refinement.domain import cell_widths, mesh_of
+from pygno.refinement.radii import remarks_on, summary_of, table_of
 
 
 def default_gno(dim: int, radius: float) -> GNOConv:
@@ -29,8 +30,8 @@ def default_radii(data: MeshData) -> list[float]:
 
 
 def show_radii(report: RadiusReport) -> None:
-    header, *rows = report._table()
+    header, *rows = table_of(report)
     console.print_table(header, rows, left=2)
-    for problem in report.problems.values():
-        console.say(problem)
-    console.say(report._summary(), style="bold")
+    for remark in remarks_on(report):
+        console.say(remark)
+    console.say(summary_of(report), style="bold")

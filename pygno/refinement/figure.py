@@ -98,7 +98,12 @@ def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     target = Path(path)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as directory:
         draft = Path(directory) / target.name
-        figure.savefig(draft, dpi=150)
+        try:
+            figure.savefig(draft, dpi=150)
+        except RuntimeError as error:  # as when .pgf finds no LaTeX
+            raise ValueError(
+                f"{path} cannot be drawn ({error}). Use .png, .svg or .pdf."
+            ) from error
         draft.replace(target)
 
 

@@ -1,18 +1,22 @@
 """Runs an operator on both families of meshes and keeps what the verdict needs."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 
 import torch
 from torch import Generator, Tensor
 
+from pygno.ops.search import count_neighbors
+from pygno.quadrature.cells import cell_weights
 from pygno.refinement.domain import Domain, cell_cost, cell_widths, choose_domain
 from pygno.refinement.families import families, patchwork
-from pygno.refinement.receptive_field import probes, raised, response, unresolved_share
+from pygno.refinement.receptive_field import Probe, probes, raised, response, unresolved_share
 from pygno.refinement.repetition import repetition_gap
 from pygno.refinement.subdivision import Mesh
 from pygno.refinement.subject import Subject
 from pygno.refinement.waves import Waves
+from pygno.refinement.weights import GivenWeights
 
 # One function can hit a zero of the leading error term by chance; two hardly do.
 _FUNCTIONS = 2
@@ -26,29 +30,41 @@ class Measurement:
     Attributes:
         uniform: The output on each level of the uniform family, ``[levels + 1, v]``.
         graded: The same for the graded family.
+        given: The output on level 0 with the user's own weights, ``[v]``.
         scatter: How far a second run, with other random numbers and another order of the nodes,
             is from the first: on level 0, and on the last level but one.
-        repetition: What listing half of the nodes twice changes, on the two levels before the last.
+        repetition: What listing half of the nodes twice changes, on each level but the last.
+        faint_repetition: The relative change on level 0, for inputs too faint to saturate.
         reach: The size of the receptive field at each probe, ``[levels + 1, probes]``.
         nodes: The number of nodes on each uniform level.
         unresolved: The fraction of the domain whose cells are larger than the receptive field.
         rounding: The relative difference that rounding alone may cause.
         spacing: The widest cell of level 0.
+        narrow: Whether a part was studied that holds none of the operator's balls in full.
     """
 
     uniform: Tensor
     graded: Tensor
+    given: Tensor
     scatter: Tensor
     repetition: Tensor
+    faint_repetition: float
     reach: Tensor
     nodes: list[int]
     unresolved: float
     rounding: float
     spacing: float
+    narrow: bool
 
 
 def measure(
-    subject: Subject, mesh: Mesh, channels: int, levels: int, max_nodes: int, seed: int
+    subject: Subject,
+    mesh: Mesh,
+    weights: GivenWeights | None,
+    channels: int,
+    levels: int,
+    max_nodes: int,
+    seed: int,
 ) -> Measurement:
     generator = Generator().manual_seed(seed)
     domain, uniform, graded = _within_budget(subject, mesh, levels, max_nodes, generator)
@@ -58,14 +74,16 @@ def measure(
     balls = probes(domain, _PROBES, generator)
     seeds = itertools.count(seed)
 
-    def run(mesh: Mesh, weight: Tensor | None = None) -> Tensor:
-        functions = torch.stack(waves(mesh.pos).split(channels, dim=1))
+    def run(mesh: Mesh, weight: Tensor | None = None, scale: float = 1) -> Tensor:
+        functions = scale * torch.stack(waves(mesh.pos).split(channels, dim=1))
         return _flat(subject(mesh, functions, domain.queries, next(seeds), weight), domain)
 
-    def run_and_perturb(mesh: Mesh) -> tuple[Tensor, list[float]]:
+    def run_and_perturb(mesh: Mesh, height: float = 1) -> tuple[Tensor, list[float]]:
         smooth = waves(mesh.pos).split(channels, dim=1)
         bases = [i % _FUNCTIONS for i in range(len(balls))]
-        perturbed = [raised(smooth[i], b.inside(mesh)) for i, b in zip(bases, balls, strict=True)]
+        perturbed = [
+            raised(smooth[i], height * b.inside(mesh)) for i, b in zip(bases, balls, strict=True)
+        ]
         groups = [domain.queries, *(ball.witnesses(mesh, subject.max_witnesses) for ball in balls)]
         rows, inverse = torch.cat(groups).unique(return_inverse=True)
         out = subject(mesh, torch.stack([*smooth, *perturbed]), rows, next(seeds))
@@ -79,21 +97,44 @@ def measure(
     outputs, reach = zip(*map(run_and_perturb, uniform), strict=True)
     if len({len(out) for out in outputs}) > 1:
         raise ValueError("operator must return the same number of channels on every mesh.")
+    if not any(reach[-1]) and any(map(any, reach)):
+        # The raised nodes of a coarse mesh weigh more. A quadrature answers the same push again.
+        height = 1.5 * max(_loss_of_weight(ball, uniform) for ball in balls)
+        reach = (*reach[:-1], run_and_perturb(uniform[-1], height)[1])
     field = patchwork(domain.mesh, generator)
     level = field(domain.mesh.centroids()).mean()
-    repetition = [repetition_gap(run, m, field(m.pos) > level) for m in uniform[-3:-1]]
+    repetition = [repetition_gap(run, m, field(m.pos) > level) for m in uniform[:-1]]
+    faint = functools.partial(run, scale=1 / len(domain.mesh.pos))
+    faint_gap = repetition_gap(faint, domain.mesh, field(domain.mesh.pos) > level)
     coarse = uniform[max(1, levels - 2)]
     return Measurement(
         uniform=torch.stack(outputs),
         graded=torch.stack([outputs[0], *map(run, graded[1:])]),
         scatter=torch.stack([run(uniform[i]) - outputs[i] for i in (0, -2)]).norm(dim=1),
+        given=outputs[0] if weights is None else run(domain.mesh, weights.on(domain.mesh)),
         repetition=torch.tensor(repetition, dtype=torch.float64),
+        faint_repetition=faint_gap and faint_gap / (float(faint(domain.mesh).norm()) or 1.0),
         reach=torch.tensor(reach, dtype=torch.float64),
         nodes=[len(m.pos) for m in uniform],
         unresolved=unresolved_share(subject, domain, coarse, waves, channels, seed),
         rounding=256 * subject.eps + subject.blur(domain.mesh),
         spacing=float(cell_widths(domain.mesh).max()),
+        narrow=subject.ball is not None and not _holds_a_ball(domain, mesh, subject.ball),
     )
+
+
+def _loss_of_weight(ball: Probe, meshes: list[Mesh]) -> float:
+    """The most that the nodes in a ball weigh on any mesh, over their weight on the last."""
+    inside = [float(cell_weights(m.pos, m.cells)[ball.inside(m)].sum()) for m in meshes]
+    return max(inside) / inside[-1]
+
+
+def _holds_a_ball(domain: Domain, whole: Mesh, radius: float) -> bool:
+    if domain.mesh.num_cells == whole.num_cells:
+        return True
+    centres = domain.mesh.pos[domain.queries]
+    kept, full = (count_neighbors((m.pos, centres), radius) for m in (domain.mesh, whole))
+    return bool((kept == full).any())
 
 
 def _flat(out: Tensor, domain: Domain) -> Tensor:

@@ -14,8 +14,16 @@ from torch_geometric.data import Data
 from pygno.ops.search import count_neighbors
 from pygno.quadrature.cells import cell_weights
 from pygno.refinement.domain import cell_widths, mesh_of, sample_nodes
-from pygno.refinement.report import FORMAT_VERSION, RefinementReport, cell, paragraph, ratio, table
-from pygno.refinement.study import refinement_study
+from pygno.refinement.report import (
+    FORMAT_VERSION,
+    RefinementReport,
+    cell,
+    paragraph,
+    place,
+    ratio,
+    table,
+)
+from pygno.refinement.study import check_options, study
 from pygno.refinement.subdivision import Mesh
 from pygno.refinement.subject import Operator
 from pygno.refinement.verdict import percent
@@ -35,13 +43,15 @@ class RadiusReport:
         studies: The refinement study of each radius, from the smallest radius to the largest.
         edges: The size of the radius graph on the given mesh, with self loops. Beyond 23,000
             nodes it is estimated from a sample.
-        problems: Why the mesh does not support a radius, for each one that it does not.
+        problems: Why a radius is not shown to be supported, for each one that is not.
+        undecided: Those of them that were studied on a patch narrower than their ball.
         tol: The largest relative error that counts as supported.
     """
 
     studies: dict[float, RefinementReport]
     edges: dict[float, int]
     problems: dict[float, str]
+    undecided: tuple[float, ...]
     tol: float
 
     @property
@@ -56,10 +66,11 @@ class RadiusReport:
             "version": FORMAT_VERSION,
             "tol": self.tol,
             "smallest_radius": self.smallest_radius,
+            "undecided": list(self.undecided),
             "studies": [
                 {"radius": r, "edges": self.edges[r], "problem": self.problems.get(r)}
-                | study.to_dict()
-                for r, study in self.studies.items()
+                | report.to_dict()
+                for r, report in self.studies.items()
             ],
         }
 
@@ -74,25 +85,43 @@ class RadiusReport:
         return plot_studies({f"radius {r:g}": s for r, s in self.studies.items()}, path)
 
     def __repr__(self) -> str:
-        header, *rows = self._table()
-        notes = map(paragraph, [*self.problems.values(), self._summary()])
+        header, *rows = table_of(self)
+        notes = map(paragraph, [*remarks_on(self), summary_of(self)])
         return "\n".join([table(header, rows), "", *notes])
 
-    def _table(self) -> list[list[str]]:
-        rows = [["radius", "verdict", "order", "error", "edges", "supported"]]
-        for r, study in self.studies.items():
-            numbers = cell(study.order, ".1f"), ratio(study.error), f"{self.edges[r]:,}"
-            rows.append([f"{r:g}", study.verdict, *numbers, "no" if r in self.problems else "yes"])
-        return rows
 
-    def _summary(self) -> str:
-        best, within = self.smallest_radius, f"to within {percent(self.tol)}"
-        if best is None:
-            return f"This mesh supports none of these radii {within}."
-        return (
-            f"The smallest of these radii that this mesh supports {within} is {best:g}, "
-            f"which costs {self.edges[best]:,} edges."
-        )
+def table_of(report: RadiusReport) -> list[list[str]]:
+    """The header, and a row for each radius."""
+    rows = [["radius", "verdict", "order", "error", "edges", "supported"]]
+    for r, found in report.studies.items():
+        numbers = cell(found.order, ".1f"), ratio(found.error), f"{report.edges[r]:,}"
+        supported = "unknown" if r in report.undecided else "no" if r in report.problems else "yes"
+        rows.append([f"{r:g}", found.verdict, *numbers, supported])
+    return rows
+
+
+def remarks_on(report: RadiusReport) -> list[str]:
+    """The problems, and each of the studies' notes once."""
+    radii: dict[str, list[str]] = {}
+    for r, found in report.studies.items():
+        for note in found.notes:
+            radii.setdefault(note, []).append(f"{r:g}")
+    notes = (
+        note if len(names) == len(report.studies) else f"At radius {', '.join(names)}: {note}"
+        for note, names in radii.items()
+    )
+    return [*report.problems.values(), *notes]
+
+
+def summary_of(report: RadiusReport) -> str:
+    best, within = report.smallest_radius, f"to within {percent(report.tol)}"
+    supports = "is shown to support" if report.undecided else "supports"
+    if best is None:
+        return f"This mesh {supports} none of these radii {within}."
+    return (
+        f"The smallest of these radii that this mesh {supports} {within} is {best:g}, "
+        f"which costs {report.edges[best]:,} edges."
+    )
 
 
 def radius_study(
@@ -110,6 +139,7 @@ def radius_study(
 
     A radius is supported if the operator converges, its error on the given mesh is at most
     ``tol``, and in all but that fraction of the domain its ball holds a cell's worth of nodes.
+    It is undecided if ``max_nodes`` leaves room only for a patch narrower than its ball.
 
     Args:
         make_operator: Builds the operator for a radius. Torch's generator is seeded for each
@@ -119,25 +149,35 @@ def radius_study(
         tol: The largest acceptable relative L2 error.
         in_channels, levels, max_nodes, seed: As in :func:`pygno.refinement_study`.
     """
+    if isinstance(make_operator, torch.nn.Module) or not callable(make_operator):
+        raise TypeError(
+            "make_operator must build an operator from a radius, as lambda r: GNOConv(1, 8, 2, r) "
+            "does. To test one operator, use refinement_study."
+        )
+    if isinstance(radii, str) or not isinstance(radii, Iterable) or getattr(radii, "ndim", 1) != 1:
+        raise TypeError(f"radii must list the radii to try, as in [0.1, 0.2], not {radii!r}.")
+    options = check_options(in_channels, levels, max_nodes, seed)
     radii = sorted({float(radius) for radius in radii})
     if not radii or not all(0 < radius < math.inf for radius in radii):
         raise ValueError(f"radii must be one or more positive, finite numbers, not {radii}.")
     if not 0 < tol < 1:
         raise ValueError(f"tol is a fraction and must be between 0 and 1, not {tol}.")
     mesh = mesh_of(data)
-    studies, edges, problems = {}, {}, {}
+    studies, edges, problems, undecided = {}, {}, {}, []
     for radius in radii:
         with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(seed)
+            torch.default_generator.manual_seed(options.seed)
             operator = make_operator(radius)
-        studies[radius] = refinement_study(
-            operator, data, in_channels=in_channels, levels=levels, max_nodes=max_nodes, seed=seed
-        )
+        studies[radius], narrow = study(operator, data, options, radius)
         counts = neighbor_counts(data.pos, radius, getattr(operator, "period", None))
         edges[radius] = round(float(counts.double().mean()) * len(data.pos))
-        if problem := _problem(studies[radius], mesh, radius, tol):
+        problem = _too_small(mesh, radius, tol)
+        if narrow and not problem:
+            undecided.append(radius)
+            problem = "cannot be judged on a patch narrower than its ball. Raise max_nodes."
+        if problem := problem or _inaccurate(studies[radius], tol):
             problems[radius] = f"Radius {radius:g} {problem}"
-    return RadiusReport(studies, edges, problems, tol)
+    return RadiusReport(studies, edges, problems, tuple(undecided), tol)
 
 
 def neighbor_counts(pos: Tensor, radius: float, period: Any = None) -> Tensor:
@@ -158,7 +198,7 @@ def _sample_size(pos: Tensor) -> int:
     return max(256, _MAX_PAIRS // len(pos))
 
 
-def _problem(study: RefinementReport, mesh: Mesh, radius: float, tol: float) -> str | None:
+def _too_small(mesh: Mesh, radius: float, tol: float) -> str | None:
     starved = _starved_share(mesh, radius)
     if starved > tol:
         widest = cell_widths(mesh).max()
@@ -166,8 +206,13 @@ def _problem(study: RefinementReport, mesh: Mesh, radius: float, tol: float) -> 
             f"is too small for this mesh, whose cells are up to {widest:.2g} wide: in "
             f"{percent(starved)} of the domain the ball holds fewer than {mesh.dim + 1} nodes."
         )
-    if study.verdict != "converges" or study.error is None:
-        return f"gives the verdict {study.verdict!r}. {study.reason}"
-    if study.error > tol:
-        return f"has an error of {percent(study.error)} on this mesh, which is too coarse for it."
+    return None
+
+
+def _inaccurate(report: RefinementReport, tol: float) -> str | None:
+    if report.verdict != "converges" or report.error is None:
+        return f"gives the verdict {report.verdict!r}. {report.reason}"
+    if report.error > tol:
+        error = percent(report.error)
+        return f"has an error of {error} on {place(report)}, which is too coarse for it."
     return None

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from pygno.refinement.domain import Domain
+from pygno.refinement.domain import Domain, cell_widths
 from pygno.refinement.families import zoom
 from pygno.refinement.subdivision import Mesh
 from pygno.refinement.subject import Subject
@@ -86,7 +86,8 @@ def unresolved_share(
     """The fraction of the domain where the receptive field is too small for ``mesh`` to show.
 
     There the operator seems pointwise, and so seems to converge. A far finer mesh around the
-    node tells the two apart: a pointwise map stays deaf to its neighbours.
+    node tells the two apart: a pointwise map stays deaf to its neighbours. An operator that is
+    known to use a ball narrower than the cells needs no such test, however small the ball is.
     """
 
     def hears(mesh: Mesh, nodes: Tensor) -> Tensor:
@@ -100,6 +101,8 @@ def unresolved_share(
     deaf = ~hears(mesh, domain.queries)
     if not deaf.any():
         return 0.0
+    if subject.ball is not None and subject.ball < cell_widths(mesh).max():
+        return float(domain.share[deaf].sum())
     suspects = domain.queries[deaf][domain.share[deaf].argsort(descending=True)[:3]]
     pointwise = not hears(zoom(domain.mesh, suspects), suspects).any()
     return 0.0 if pointwise else float(domain.share[deaf].sum())

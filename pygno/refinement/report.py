@@ -46,10 +46,12 @@ class RefinementReport:
         reason: The evidence in a sentence and, where one is needed, the remedy.
         order: The p for which the error falls as (cell size)^p. ``None`` if the outputs have no
             common limit, or agree to within rounding.
-        error: The relative L2 distance from the output on the given mesh to that limit, or
-            ``None`` if there is none. An operator that collapses may still have one.
+        error: The relative L2 distance from the output on the given mesh, with its own
+            ``quad_weight``, to that limit, or ``None`` if there is none. An operator that
+            collapses may still have one.
         num_nodes: The size of the given mesh. Level 0 has fewer nodes if a part was studied.
         levels: The measurements, from the given mesh to the finest.
+        notes: Where what was studied is not the given data: a part of it, or other weights.
     """
 
     operator: str
@@ -59,11 +61,13 @@ class RefinementReport:
     error: float | None
     num_nodes: int
     levels: tuple[Level, ...]
+    notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as plain values, with the ``format`` and ``version`` of this layout."""
         header = {"format": "pygno.refinement_study", "version": FORMAT_VERSION}
-        return header | asdict(self) | {"levels": [asdict(level) for level in self.levels]}
+        lists = {"levels": [asdict(level) for level in self.levels], "notes": list(self.notes)}
+        return header | asdict(self) | lists
 
     def to_json(self) -> str:
         """:meth:`to_dict` as strict JSON: a value that is not finite is ``null``."""
@@ -90,14 +94,20 @@ class RefinementReport:
         header = ["level", "nodes", "norm", "change", "graded gap", "reach"]
         notes = [self.reason]
         if self.error is not None:
-            notes.append(f"The error on the given mesh is about {percent(self.error)}.")
-        if self.levels[0].nodes < self.num_nodes:
-            notes.append(f"Studied on {self.levels[0].nodes:,} of {self.num_nodes:,} nodes.")
+            notes.append(f"The error on {place(self)} is about {percent(self.error)}.")
+        notes += self.notes
         title = f"{self.operator}: {self.verdict}"
         return "\n".join([title, table(header, rows), paragraph(" ".join(notes))])
 
 
-def report_of(evidence: Evidence, operator: str, num_nodes: int) -> RefinementReport:
+def place(report: RefinementReport) -> str:
+    """What the report's error belongs to."""
+    return "the part studied" if report.levels[0].nodes < report.num_nodes else "this mesh"
+
+
+def report_of(
+    evidence: Evidence, operator: str, num_nodes: int, notes: Sequence[str]
+) -> RefinementReport:
     m = evidence.measurement
     verdict, reason = evidence.verdict()
     has_limit = verdict in ("converges", "collapses") and evidence.limit()[0] == "converges"
@@ -112,7 +122,10 @@ def report_of(evidence: Evidence, operator: str, num_nodes: int) -> RefinementRe
         for nodes, *values in zip(m.nodes, *columns, strict=True)
     )
     order, error = (evidence.order, evidence.error) if has_limit else (None, None)
-    return RefinementReport(operator, verdict, reason, order, error, num_nodes, levels)
+    if m.nodes[0] < num_nodes:
+        narrow = ", a patch narrower than the ball: raise max_nodes" if m.narrow else ""
+        notes = [f"Studied on {m.nodes[0]:,} of {num_nodes:,} nodes{narrow}.", *notes]
+    return RefinementReport(operator, verdict, reason, order, error, num_nodes, levels, (*notes,))
 
 
 def cell(value: float | None, spec: str = ".3g") -> str:

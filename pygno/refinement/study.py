@@ -1,12 +1,26 @@
 """The refinement study."""
 
+from numbers import Integral
+from typing import Any, NamedTuple
+
 from torch_geometric.data import Data
 
+from pygno.nn.layer import Layer
 from pygno.refinement.domain import mesh_of
 from pygno.refinement.measurement import measure
 from pygno.refinement.report import RefinementReport, report_of
 from pygno.refinement.subject import Operator, subject_of
 from pygno.refinement.verdict import Evidence
+from pygno.refinement.weights import given_weights
+
+_MAX_INTEGER = 1 << 62
+
+
+class Options(NamedTuple):
+    in_channels: int
+    levels: int
+    max_nodes: int | None
+    seed: int
 
 
 def refinement_study(
@@ -26,11 +40,13 @@ def refinement_study(
     dtype and on its own device.
 
     Args:
-        operator: A pygno layer, or any callable from ``Data`` to one row per node. The ``Data``
-            holds ``x``, ``pos``, ``quad_weight``, the cells and ``face``, and no ``edge_index``.
-        data: A mesh, or a cloud, which stands for its convex hull. Only its geometry is used.
+        operator: A pygno layer, a module that is called as one, or any callable from ``Data`` to
+            one row per node. The ``Data`` holds ``x``, ``pos``, ``quad_weight``, the cells and
+            ``face``, and no ``edge_index``.
+        data: A mesh, or a cloud, which stands for its convex hull. Only its geometry and its
+            ``quad_weight`` are used.
         in_channels: The width of ``x``. If it is left at 1, the operator's attribute of that name
-            is used where there is one.
+            is used where there is one. Any other value must agree with a layer's own.
         levels: How often the cells are halved, at least 2.
         max_nodes: The most nodes that the operator is given; by default 400,000 for a layer and
             5,000 otherwise. If the refined mesh would have more, a part of it is studied.
@@ -44,19 +60,44 @@ def refinement_study(
         >>> refinement_study(layer, pygno.from_points(torch.rand(200, 2))).verdict
         'converges'
     """
-    _check_at_least(1, in_channels=in_channels, max_nodes=1 if max_nodes is None else max_nodes)
-    _check_at_least(2, levels=levels)
-    _check_at_least(0, seed=seed)
+    return study(operator, data, check_options(in_channels, levels, max_nodes, seed))[0]
+
+
+def study(
+    operator: Operator, data: Data, options: Options, radius: float | None = None
+) -> tuple[RefinementReport, bool]:
+    """The report, and whether it comes from a patch narrower than the operator's ball."""
     mesh = mesh_of(data)
     subject = subject_of(operator, data, mesh)
+    subject.ball = subject.ball or radius
+    channels = _channels(subject.operator, options.in_channels)
+    weights, budget = given_weights(data, mesh), options.max_nodes or subject.max_nodes
+    measurement = measure(subject, mesh, weights, channels, options.levels, budget, options.seed)
+    notes = [] if weights is None else weights.notes()
+    return report_of(Evidence(measurement), subject.name, len(data.pos), notes), measurement.narrow
+
+
+def check_options(in_channels: int, levels: int, max_nodes: int | None, seed: int) -> Options:
+    return Options(
+        _integer(in_channels, "in_channels", 1),
+        _integer(levels, "levels", 2),
+        None if max_nodes is None else _integer(max_nodes, "max_nodes", 1),
+        _integer(seed, "seed", 0),
+    )
+
+
+def _integer(value: Any, name: str, least: int) -> int:
+    if not isinstance(value, Integral) or not least <= int(value) <= _MAX_INTEGER:
+        raise ValueError(f"{name} must be an integer from {least} to 2**62, not {value!r}.")
+    return int(value)
+
+
+def _channels(operator: Operator, in_channels: int) -> int:
     declared = getattr(operator, "in_channels", None)
     if in_channels == 1 and isinstance(declared, int) and declared > 0:
-        in_channels = declared
-    measurement = measure(subject, mesh, in_channels, levels, max_nodes or subject.max_nodes, seed)
-    return report_of(Evidence(measurement), subject.name, len(data.pos))
-
-
-def _check_at_least(least: int, **arguments: int) -> None:
-    for name, value in arguments.items():
-        if not isinstance(value, int) or value < least:
-            raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+        return declared
+    if isinstance(operator, Layer) and in_channels != declared:
+        raise ValueError(
+            f"in_channels is {in_channels}, but the layer takes {declared}. Leave it out."
+        )
+    return in_channels

@@ -1,6 +1,7 @@
 """The operator under study, called in one way whether it is a layer or any other callable."""
 
 import contextlib
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.nn import Sequential
 
 from pygno.nn.layer import Layer
 from pygno.quadrature.assembly import assemble
@@ -16,7 +18,7 @@ from pygno.quadrature.cells import cell_weights
 from pygno.quadrature.inputs import as_cells
 from pygno.refinement.subdivision import Mesh
 
-Operator = Layer | Callable[[Any], Tensor]
+Operator = Callable[..., Tensor]
 
 # What one call of a layer may be given: pairs of a source and a query, and input values.
 _MAX_PAIRS = 1 << 24
@@ -24,13 +26,14 @@ _MAX_VALUES = 1 << 23
 
 
 class Subject:
-    """Any callable from ``Data`` to one row per node.
+    """Any callable from ``Data``, or from the arguments of a layer, to one row per node.
 
     Attributes:
         max_nodes: The default budget. It is low because the callable may form all pairs.
         max_queries: The most nodes at which outputs are compared.
         max_witnesses: The most nodes at which one perturbation is observed.
         radius: The size of the receptive field, if it is known.
+        ball: The largest radius that the operator is known to use. Its field may be wider.
         eps: The relative rounding error of one value of the input or output.
     """
 
@@ -43,6 +46,10 @@ class Subject:
         self.name = getattr(operator, "__name__", type(operator).__name__)
         module = operator if isinstance(operator, torch.nn.Module) else torch.nn.Identity()
         self.modules = list(module.modules())
+        radii = (getattr(part, "radius", None) for part in self.modules if isinstance(part, Layer))
+        self.ball = max((r for r in radii if isinstance(r, int | float)), default=None)
+        self._layer_arguments = _layer_arguments(operator)
+        self._has_run = False
         examples = itertools.chain(module.parameters(), module.buffers(), [data.x, data.pos])
         floating = (t for t in examples if isinstance(t, Tensor) and t.is_floating_point())
         example = next(floating, torch.empty(0, device=data.pos.device))
@@ -61,7 +68,9 @@ class Subject:
     ) -> Tensor:
         """Outputs ``[f, rows, c']`` in float64 for the functions ``[f, n, c]`` on a mesh."""
         weight = cell_weights(mesh.pos, mesh.cells) if weight is None else weight
-        return self._outputs(mesh, weight, functions, rows, seed)
+        out = self._outputs(mesh, weight, functions, rows, seed)
+        self._has_run = True
+        return out
 
     def _outputs(
         self, mesh: Mesh, weight: Tensor, functions: Tensor, rows: Tensor, seed: int
@@ -79,9 +88,27 @@ class Subject:
             sample = data.clone()
             sample.x = x[order].to(self.device, self.dtype)
             with self._evaluating(seed):
-                out = self.operator(sample)
+                out = self._call(sample)
             outputs.append(self._checked(out, (len(order),))[number[rows]])
         return torch.stack(outputs)
+
+    def _call(self, data: Data) -> object:
+        channels = data.x.size(1)
+        try:
+            if not self._layer_arguments:
+                return self.operator(data)
+            rest = [None] * (self._layer_arguments - 3)
+            return self.operator(data.x, data.pos, data.quad_weight, *rest)
+        except Exception as error:
+            if not self._has_run:
+                given = "(x, pos, quad_weight)" if self._layer_arguments else "one Data"
+                error.add_note(
+                    f"The refinement study called {self.name} with {given}, whose x has {channels} "
+                    "channel(s). Set that width with in_channels=. There is no edge_index and no "
+                    "field of yours, so for another call pass a function that builds what it "
+                    "needs, as in lambda d: model(d.x, pygno.radius_graph(d.pos, 0.1))."
+                )
+            raise
 
     def _takes_double_pos(self, data: Data) -> bool:
         return data.pos.dtype == torch.float64
@@ -154,4 +181,24 @@ def subject_of(operator: Operator, data: Data, mesh: Mesh) -> Subject:
         raise TypeError(
             f"operator must be a pygno layer or a callable that takes Data, not {operator!r}."
         )
-    return (LayerSubject if isinstance(operator, Layer) else Subject)(operator, data, mesh)
+    if isinstance(operator, torch.nn.Module):
+        # torch.compile would compile the same function again for the meshes of every size.
+        operator = getattr(operator, "_orig_mod", operator)
+    # A forward of the user's own need not take pairs of sources and queries.
+    ours = isinstance(operator, Layer) and type(operator).forward.__module__.startswith("pygno.")
+    return (LayerSubject if ours else Subject)(operator, data, mesh)
+
+
+def _layer_arguments(operator: Operator) -> int:
+    """How many arguments the operator needs if it is called as a layer, or 0 if it takes Data."""
+    if isinstance(operator, Sequential):
+        names = required = list(operator.signature.param_dict)
+    else:
+        try:
+            parameters = inspect.signature(getattr(operator, "forward", operator)).parameters
+        except (TypeError, ValueError):
+            parameters = inspect.Signature().parameters
+        slots = [p for p in parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        names, required = [p.name for p in slots], [p.name for p in slots if p.default is p.empty]
+    fits = len(names) >= 3 and len(required) >= 2 and not {"batch", "edge_index"} & {*names[:3]}
+    return max(3, len(required)) if fits else 3 * isinstance(operator, Layer)

@@ -21,8 +21,12 @@ _STAYS = 0.8
 _MAX_UNRESOLVED = 0.1
 _MAX_ROUNDING = 0.01
 _MAX_CHANGE = 0.1
+_MIN_GROWTH = 0.05
+_MIN_FAINT_EFFECT = 0.01
+# No error of a discretisation falls by this factor in one level. A saturating activation does.
+_SATURATES = 1 / 30
 
-_WEIGH = "Weight every mean and softmax over nodes by quad_weight."
+_WEIGH = "Weight every sum, mean and softmax over nodes by quad_weight."
 _REFINE = "Use a finer mesh or a larger radius, or raise levels and max_nodes."
 
 
@@ -33,10 +37,10 @@ class Evidence:
         change: From each uniform level to the next, ``[levels]``.
         gap: From the uniform to the graded mesh of levels 1 and up, ``[levels]``.
         noise: Between two runs on one mesh, on level 0 and on the last level but one.
-        repetition: From the output with repeated nodes, on the two levels before the last.
+        repetition: From the output with repeated nodes, on each level but the last.
         reach: The median over the probes that were heard, ``[levels + 1]``.
         order: The rate at which the change falls, if it falls and is above rounding.
-        error: From level 0 to the limit, which is extrapolated at that order.
+        error: From level 0, with the user's weights, to the limit extrapolated at that order.
     """
 
     def __init__(self, measurement: Measurement) -> None:
@@ -51,11 +55,11 @@ class Evidence:
         self.reach = m.reach.where(m.reach > 0, math.nan).nanmedian(dim=1).values.nan_to_num()
         self.order = _order(self.change, m.rounding)
         remainder = self.steps[-1] / (2 ** max(self.order or 1, 1) - 1)
-        self.error = float((self.steps.sum(0) + remainder).norm())
+        self.error = float(((m.uniform[-1] - m.given) / scale + remainder).norm())
 
     def verdict(self) -> tuple[Verdict, str]:
         m, change = self.measurement, self.change
-        if not m.uniform[0].isfinite().all():
+        if not (m.uniform[0].isfinite().all() and m.given.isfinite().all()):
             return "inconclusive", "The output on the given mesh is NaN or infinite."
         if not (m.uniform.isfinite().all() and m.graded.isfinite().all()):
             return "diverges", "The output becomes NaN or infinite when the mesh is refined."
@@ -73,9 +77,15 @@ class Evidence:
             )
         verdict, reason = self.limit()
         if verdict != "density-dependent" and self._counts_nodes():
+            effect = max(float(self.repetition.max()), m.faint_repetition)
             return "density-dependent", (
-                "Listing nodes twice, with half the weight each, changes the output by "
-                f"{percent(self.repetition[1])}. {_WEIGH}"
+                "Listing nodes twice, with half the weight each, changes the output by up to "
+                f"{percent(effect)}. {_WEIGH}"
+            )
+        if verdict == "converges" and self.reach.any() and not self.reach[-1]:
+            return "inconclusive", (
+                f"The operator sees as far as {self.reach.max():.2g} on a coarse mesh, and nothing "
+                "on the finest. Look for a sum without quad_weight that saturates an activation."
             )
         return verdict, reason
 
@@ -118,7 +128,8 @@ class Evidence:
             )
         return "inconclusive", (
             f"The output has not settled: the last refinement changed it by {percent(change[-1])}"
-            f", and the graded mesh differs by {percent(gap[-1])}. {_REFINE}"
+            f", and the graded mesh differs by {percent(gap[-1])}. {_REFINE} A ball with a sharp "
+            "edge settles unevenly, above all on a regular grid: give it a mollifier."
         )
 
     def _grows(self) -> bool:
@@ -126,6 +137,7 @@ class Evidence:
 
         A field that the mesh is only beginning to resolve does that for a level or two, and so
         does one that shrinks from the size of the domain. Those must also swell the output.
+        A maximum takes small steps of any ratio, so small ones must come from counting nodes.
         """
         m, change = self.measurement, self.change
         if change[-2] <= m.rounding or (change[1:] < 0.9 * change[:-1]).any():
@@ -133,7 +145,8 @@ class Evidence:
         swells = bool((self.size[-2:] > 1.5 * self.size[-3:-1]).all())
         steady_field = m.unresolved <= _MAX_UNRESOLVED and not self._collapses()
         aligned = bool(self.steps[-2] @ self.steps[-1] > 0.7 * change[-2] * change[-1])
-        return swells or (steady_field and aligned)
+        material = bool(change[-1] > _MIN_GROWTH or self.repetition[-1] > m.rounding)
+        return swells or (steady_field and aligned and material)
 
     def _collapses(self) -> bool:
         """Whether the reach at most probes has halved, over the last level or the last two.
@@ -153,12 +166,20 @@ class Evidence:
         return last > max(self.measurement.rounding, _SHRINKS * first)
 
     def _counts_nodes(self) -> bool:
-        """Whether repeating nodes has an effect, and the effect or the graded gap persists."""
-        m, (before, after) = self.measurement, self.repetition.tolist()
-        trusted = m.unresolved <= _MAX_UNRESOLVED and not self._is_random()
-        if not (trusted and after > 10 * m.rounding):
+        """Whether repeating nodes has an effect that does not fade as an error of the mesh does.
+
+        Either it or the graded gap persists, or a sum saturates: the effect ends abruptly, or
+        shows on faint inputs alone.
+        """
+        m, effect = self.measurement, self.repetition
+        if m.unresolved > _MAX_UNRESOLVED or self._is_random():
             return False
-        return after > _STAYS * before or not self._gap_closes()
+        clear = effect > 10 * m.rounding
+        if (clear[:-1] & (effect[1:] < _SATURATES * effect[:-1])).any():
+            return True
+        if m.faint_repetition > _MIN_FAINT_EFFECT and not clear.any():
+            return True
+        return bool(clear[-1] and (effect[-1] > _STAYS * effect[-2] or not self._gap_closes()))
 
     def _gap_stays(self) -> bool:
         gap = self.gap

@@ -84,6 +84,7 @@ def test_refine_on_a_real_airfoil(run, shared):
         (["refine", "[red]square.vtu", "--tol", "5"], 1, "tol"),
         (["refine", "[red]square.vtu", "--plot", "plot.txt"], 1, "plot.txt"),
         (["refine", "[red]square.vtu", "--radius", "wide"], 2, "--radius"),
+        (["refine", "[red]square.vtu", "--seed", 10**30], 1, "seed must be"),
         (["demo", "--plot", "nowhere/plot.png"], 1, "nowhere"),
         (["refine"], 2, "FILE"),
         (["frobnicate"], 2, "frobnicate"),
@@ -96,6 +97,14 @@ def test_an_error_is_one_line(run, square, args, status, words):
     (line,) = result.err.splitlines()
     assert line.startswith("pygno: error: ")
     assert words in line
+
+
+def test_a_format_that_needs_a_missing_program_is_one_line(run, square, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    result = run("refine", square, "-r", 3, "--plot", "a.pgf")
+    (line,) = result.err.splitlines()
+    assert result.status == 1
+    assert line.startswith("pygno: error: a.pgf cannot be drawn")
 
 
 def test_demo_gives_four_verdicts_and_a_plot(run, tmp_path):
@@ -129,7 +138,7 @@ def test_doctor_notices_a_wrong_back_end(run, monkeypatch, factor):
     result = run("doctor")
     assert result.status == 1
     assert "FAILED" in result.out
-    assert "reductions (native)." in result.err
+    assert "reductions (native, cpu)" in result.err
 
 
 def test_the_module_runs_and_the_library_loads_no_user_interface():

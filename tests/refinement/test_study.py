@@ -1,11 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 from refinement.meshes import box, cloud
 from torch_geometric.data import Batch, Data
+from torch_geometric.nn import GCNConv, Sequential
 
-from pygno import radius_graph, radius_study, refinement_study
+from pygno import from_points, radius_graph, radius_study, refinement_study
 from pygno.nn import GNOConv
 
 
@@ -88,6 +90,12 @@ def test_a_callable_never_gets_more_nodes_than_the_budget():
         ({"levels": 1}, ValueError, "levels"),
         ({"levels": 40}, ValueError, "max_nodes"),
         ({"in_channels": 0}, ValueError, "in_channels"),
+        ({"operator": mollified(0.5), "in_channels": 3}, ValueError, "layer takes 2"),
+        ({"operator": lambda d: d.x @ torch.ones(3, 1)}, RuntimeError, "in_channels="),
+        ({"operator": GCNConv(1, 1)}, TypeError, "lambda d: "),
+        ({"data": Data(pos=torch.rand(9, 2), quad_weight=torch.ones(8))}, ValueError, "weight"),
+        ({"data": Data(pos=torch.rand(9, 2), quad_weight=-torch.ones(9))}, ValueError, "weight"),
+        ({"seed": 10**30}, ValueError, "seed"),
         ({"max_nodes": 20}, ValueError, "max_nodes"),
     ],
 )
@@ -148,6 +156,86 @@ def test_radius_study_finds_the_smallest_supported_radius():
     tol = (report.studies[0.25].error * report.studies[0.45].error) ** 0.5
     assert radius_study(mollified, data, [0.25, 0.45], tol=tol).smallest_radius == 0.45
     assert radius_study(mollified, data, [0.25], tol=tol).smallest_radius is None
+
+
+def test_numpy_integers_are_integers():
+    options = {"levels": np.int64(2), "seed": np.int32(1), "in_channels": np.int64(2)}
+    assert radius_study(mollified, box("quad", 4), np.array([0.5]), **options).to_json()
+
+
+class Residual(GNOConv):
+    def forward(self, x, pos, quad_weight, batch=None, edge_index=None):
+        return x + super().forward(x, pos, quad_weight, batch, edge_index)
+
+
+class Integral(torch.nn.Module):
+    def forward(self, x, pos, quad_weight, batch=None, edge_index=None):
+        return (quad_weight @ x).expand_as(x)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Integral,
+        lambda: Residual(2, 2, 1, 0.3, hidden=(8,), mollifier="quartic"),
+        lambda: torch.compile(mollified(0.3, 1), backend="eager"),
+        lambda: Sequential("x, p, w, batch", [(mollified(0.3, 1), "x, p, w, batch -> x")]),
+    ],
+)
+def test_whatever_has_the_call_of_a_layer_is_studied(make):
+    assert refinement_study(make(), box("line", 16), in_channels=2).verdict == "converges"
+
+
+@pytest.mark.parametrize("cells", [8, 2000])
+def test_the_error_is_that_of_the_given_weights(cells):
+    data = box("line", cells, dtype=torch.float64)
+    data.quad_weight = 1.5 * data.quad_weight
+    report = refinement_study(lambda d: d.quad_weight.sum().expand_as(d.x), data)
+    assert report.error == pytest.approx(0.5)
+    assert "1.5 times the measure" in report.notes[-1]
+
+
+def test_monte_carlo_weights_need_a_larger_radius():
+    delaunay = cloud(1000, 2)
+    monte_carlo = from_points(delaunay.pos, "monte_carlo", measure=1.0)
+    good, bad = (radius_study(mollified, d, [0.2], levels=2) for d in (delaunay, monte_carlo))
+    assert (good.smallest_radius, bad.smallest_radius) == (0.2, None)
+    assert good.studies[0.2].notes == ()
+    assert "quad_weight" in str(bad)
+    assert "another domain" not in bad.studies[0.2].notes[-1]
+
+
+def test_the_weights_of_a_surface_do_not_pass_for_those_of_its_hull():
+    sphere = torch.nn.functional.normalize(cloud(60, 3).pos - 0.5)
+    data = from_points(sphere, "monte_carlo", measure=4 * torch.pi)
+    assert "another domain" in refinement_study(lambda d: d.x, data, levels=2).notes[-1]
+
+
+@pytest.mark.parametrize("repeats", [0, 50])
+def test_delaunay_weights_are_recognised_in_a_cut_or_repeated_cloud(repeats, monkeypatch):
+    monkeypatch.setattr("pygno.refinement.domain._MAX_CLOUD", 1000)
+    pos = cloud(100 if repeats else 3000, 2).pos
+    report = refinement_study(lambda d: d.x, from_points(torch.cat([pos, pos[:repeats]])))
+    assert not any("quad_weight" in note for note in report.notes)
+
+
+def test_a_patch_narrower_than_the_ball_decides_nothing():
+    def make(radius):
+        layer = GNOConv(1, 2, 1, radius, hidden=(8,), mollifier="quartic")
+        return lambda d: layer(d.x, d.pos, d.quad_weight)
+
+    report = radius_study(make, box("line", 400), [0.001, 0.02, 0.3], max_nodes=400)
+    assert (report.smallest_radius, report.undecided) == (0.02, (0.3,))
+    assert "too small" in report.problems[0.001]
+    assert "max_nodes" in report.problems[0.3]
+    assert all(words in " ".join(str(report).split()) for words in ("unknown", "of 401 nodes"))
+
+
+def test_radius_study_names_an_argument_of_the_wrong_kind():
+    with pytest.raises(TypeError, match="radii must list"):
+        radius_study(mollified, box("quad", 2), 0.2)
+    with pytest.raises(TypeError, match="make_operator"):
+        radius_study(mollified(0.2), box("quad", 2), [0.2])
 
 
 @pytest.mark.parametrize("radii", [[], [0], [-1], [float("nan")], [float("inf")]])

@@ -162,6 +162,52 @@ def test_an_operator_that_needs_cells_converges():
     assert refinement_study(midpoint_rule, box("line", 8)).order == pytest.approx(2, abs=0.1)
 
 
+def saturated(d):
+    return ball_sum(Data(x=d.x**2 + 0.1, pos=d.pos), 0.3, ones(d))[:, :1].tanh()
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        lambda d: d.x + saturated(d),
+        lambda d: ball_mean(d, 0.3, d.quad_weight) + saturated(d),
+        lambda d: d.x + d.x.sum(0).tanh(),
+    ],
+)
+def test_an_unweighted_sum_cannot_hide_behind_saturation(operator):
+    report = refinement_study(operator, box("triangle", 6, jitter=0.3))
+    assert report.verdict in ("density-dependent", "inconclusive")
+    assert "quad_weight" in report.reason
+
+
+def test_a_rectified_integral_is_not_taken_for_a_saturated_sum():
+    for seed in range(40):
+        report = refinement_study(CASES["rectified"][0](1, 0.3), box("line", 16), seed=seed)
+        assert "quad_weight" not in report.reason
+
+
+def test_a_bounded_maximum_never_diverges():
+    data = box("triangle", 8, jitter=0.3)
+    reports = [refinement_study(lambda d: d.x + d.x.amax(0), data, seed=s) for s in range(20)]
+    assert {report.verdict for report in reports} <= {"converges", "inconclusive"}
+
+
+def test_a_known_radius_is_never_too_small_to_notice():
+    data, layer = box("quad", 4), GNOConv(1, 1, 2, 1e-7)
+    wrapped = pygno.radius_study(lambda r: CASES["skip"][0](2, r), data, [1e-7]).studies[1e-7]
+    for report in (refinement_study(layer, data), wrapped):
+        assert (report.verdict, report.error) == ("inconclusive", None)
+        assert "too small for this mesh" in report.reason
+
+
+def test_ties_on_a_sharp_edge_suggest_a_mollifier():
+    torch.manual_seed(0)
+    layer = GNOConv(2, 2, 2, 0.25, hidden=(16, 16), normalize=False)
+    report = refinement_study(layer, box("quad", 16))
+    assert report.verdict == "inconclusive"
+    assert all(remedy in report.reason for remedy in ("mollifier", "levels"))
+
+
 def test_one_cell_is_enough():
     check("global mean", box("quad", 1), None)
     check("domain integral", box("quad", 1), None)
