@@ -12,7 +12,7 @@ from pygno.data import split_cells
 from pygno.quadrature.cells import cell_weights, domain_cells
 from pygno.quadrature.delaunay import triangulate
 from pygno.quadrature.inputs import as_pos
-from pygno.refinement.subdivision import SHAPES, Mesh, halve
+from pygno.quadrature.subdivision import SHAPES, Mesh, halve
 
 # Qhull takes seconds on this many points, and no budget covers more of them.
 _MAX_CLOUD = 50_000

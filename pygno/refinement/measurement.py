@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
+from pygno.quadrature.subdivision import Mesh
 from pygno.refinement.domain import Domain, cell_cost, cell_widths, choose_domain
 from pygno.refinement.families import families, patchwork
 from pygno.refinement.receptive_field import probes, raised, response, unresolved_share
 from pygno.refinement.repetition import repetition_gap
-from pygno.refinement.subdivision import Mesh
 from pygno.refinement.subject import Subject
 from pygno.refinement.waves import Waves
 

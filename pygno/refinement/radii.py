@@ -13,10 +13,10 @@ from torch_geometric.data import Data
 
 from pygno.ops.search import count_neighbors
 from pygno.quadrature.cells import cell_weights
+from pygno.quadrature.subdivision import Mesh
 from pygno.refinement.domain import cell_widths, mesh_of, sample_nodes
 from pygno.refinement.report import FORMAT_VERSION, RefinementReport, cell, paragraph, ratio, table
 from pygno.refinement.study import refinement_study
-from pygno.refinement.subdivision import Mesh
 from pygno.refinement.subject import Operator
 from pygno.refinement.verdict import percent
 

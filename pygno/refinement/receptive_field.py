@@ -7,9 +7,9 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from pygno.quadrature.subdivision import Mesh
 from pygno.refinement.domain import Domain
 from pygno.refinement.families import zoom
-from pygno.refinement.subdivision import Mesh
 from pygno.refinement.subject import Subject
 from pygno.refinement.waves import Waves
 

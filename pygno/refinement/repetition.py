@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pygno.quadrature.cells import cell_weights
-from pygno.refinement.subdivision import Mesh
+from pygno.quadrature.subdivision import Mesh
 
 
 def repetition_gap(run: Callable[[Mesh, Tensor], Tensor], mesh: Mesh, twice: Tensor) -> float:

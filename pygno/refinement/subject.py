@@ -14,7 +14,7 @@ from pygno.nn.layer import Layer
 from pygno.quadrature.assembly import assemble
 from pygno.quadrature.cells import cell_weights
 from pygno.quadrature.inputs import as_cells
-from pygno.refinement.subdivision import Mesh
+from pygno.quadrature.subdivision import Mesh
 
 Operator = Layer | Callable[[Any], Tensor]
 
