@@ -8,19 +8,11 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.storage import GlobalStorage
 
-__all__ = ["MeshData"]
+from pygno.cells.elements import CELL_TYPES as CELL_TYPES
+from pygno.cells.storage import Cells, list_cells
+from pygno.cells.storage import split_cells as split_cells
 
-# meshio's name and VTK's number for each kind of cell.
-CELL_TYPES = {
-    "vertex": 1,
-    "line": 3,
-    "triangle": 5,
-    "quad": 9,
-    "tetra": 10,
-    "hexahedron": 12,
-    "wedge": 13,
-    "pyramid": 14,
-}
+__all__ = ["MeshData"]
 
 _CONNECTIVITY = ("cell_index", "cell_size", "cell_type")
 _PREFIXES = ("field_", "cell_", "group_")
@@ -38,19 +30,33 @@ class MeshData(Data):
         pos: Coordinates, ``[n, d]``.
         quad_weight: Each node's share of the length, area or volume, ``[n]``.
         cell_index: The nodes of all cells, one cell after another. Empty for a cloud.
-        cell_size: The number of nodes of each cell, ``[m]``.
+            A polyhedron lists its faces, each closed by its first node.
+        cell_size: The number of entries that each cell has in ``cell_index``, ``[m]``.
         cell_type: VTK's number for the kind of each cell, ``[m]``.
         face: A surface or planar mesh as triangles, ``[3, f]``. Otherwise empty.
         origin: What was subtracted from the coordinates, ``[1, d]``, in float64.
 
     A point field is ``data[name]`` and a cell field is ``data["cell_" + name]``. A name that
     has a meaning here or in PyG (``x``, ``size``, anything with ``index`` or ``batch`` in it)
-    is stored as ``field_<name>``, which batching leaves as it is.
+    is stored as ``field_<name>``, which batching leaves as it is. A named group is the mask of
+    nodes ``data["group_" + name]``.
     """
 
-    def cells(self) -> dict[str, Tensor]:
-        """The cells of each kind, ``{"triangle": [m, 3], ...}``, as ``from_cells`` takes them."""
-        return split_cells(self.cell_index, self.cell_size, self.cell_type)
+    def cells(self) -> dict[str, Any]:
+        """The cells of each kind, ``{"triangle": [m, 3], ...}``, as ``from_cells`` takes them.
+
+        Polygons and the other kinds of no fixed size come as a list of tensors, and polyhedra
+        as a list of lists of faces.
+        """
+        return list_cells(Cells(self.cell_index, self.cell_size, self.cell_type))
+
+    def groups(self) -> dict[str, Tensor]:
+        """The named groups, as masks of nodes, ``[n]``."""
+        return {
+            key.removeprefix("group_"): value
+            for key, value in self.items()
+            if key.startswith("group_")
+        }
 
     def point_fields(self) -> dict[str, Tensor]:
         """The point fields, ``[n, ...]``, under their original names."""
@@ -74,18 +80,6 @@ class MeshData(Data):
 
     def __cat_dim__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         return 0 if _is_field(key) else super().__cat_dim__(key, value, *args, **kwargs)
-
-
-def split_cells(index: Tensor, size: Tensor, kind: Tensor) -> dict[str, Tensor]:
-    """Flat cells as one ``[m, k]`` block for each kind that occurs."""
-    start = size.cumsum(0) - size
-    blocks = {}
-    for name, number in CELL_TYPES.items():
-        chosen = kind == number
-        if chosen.any():
-            k = int(size[chosen.byte().argmax()])
-            blocks[name] = index.unfold(0, k, 1).index_select(0, start[chosen])
-    return blocks
 
 
 def point_field_key(name: str) -> str:

@@ -1,5 +1,7 @@
 """Quadrature weights for meshes and point clouds."""
 
+from pygno.quadrature.boundary import boundary_weights
+from pygno.quadrature.centers import cell_centers
 from pygno.quadrature.constructors import from_cells, from_points
 
-__all__ = ["from_cells", "from_points"]
+__all__ = ["boundary_weights", "cell_centers", "from_cells", "from_points"]

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from pygno.data import MeshData, cell_field_key, point_field_key
-from pygno.quadrature.inputs import Array, Cells, as_tensor
+from pygno.quadrature.inputs import Array, Cells, as_mask, as_tensor
+from pygno.quadrature.linear import surface_triangles
 
 
 def assemble(
@@ -18,6 +19,7 @@ def assemble(
     point_fields: Mapping[str, Array],
     cell_fields: Mapping[str, Array],
     dtype: torch.dtype,
+    groups: Mapping[str, Array] | None = None,
 ) -> MeshData:
     """Casts to ``dtype``, which is the last step: the geometry is done by now."""
     data = MeshData(
@@ -26,13 +28,15 @@ def assemble(
         cell_index=cells.nodes,
         cell_size=cells.size,
         cell_type=cells.kind,
-        face=_triangles(pos, domain),
+        face=surface_triangles(domain, pos).T.contiguous(),
         origin=torch.zeros(1, pos.size(1), dtype=torch.float64),
     )
     for name, value in point_fields.items():
         data[point_field_key(name)] = _field(value, f"point field {name!r}", len(pos), dtype)
     for name, value in cell_fields.items():
         data[cell_field_key(name)] = _field(value, f"cell field {name!r}", len(cells.size), dtype)
+    for name, value in (groups or {}).items():
+        data[f"group_{name}"] = as_mask(value, len(pos), f"group {name!r}")
     return data.to(pos.device)
 
 
@@ -41,19 +45,6 @@ def _field(value: Array, label: str, rows: int, dtype: torch.dtype) -> Tensor:
     if field.shape[:1] != (rows,):
         raise ValueError(f"{label} must have {rows} rows, but its shape is {list(field.shape)}.")
     return field.to(dtype) if field.is_floating_point() else field
-
-
-def _triangles(pos: Tensor, domain: Mapping[str, Tensor]) -> Tensor:
-    """A surface as triangles ``[3, f]`` that keep the orientation of its cells."""
-    triangles = domain.get("triangle", pos.new_empty(0, 3, dtype=torch.long))
-    if "quad" in domain:
-        quads = domain["quad"]
-        u, v, w = (pos.double()[quads[:, 1:]] - pos.double()[quads[:, :1]]).unbind(1)
-        # (u ∧ v) · (v ∧ w) is negative where the diagonal v runs outside a non-convex quad.
-        outside = (u * v).sum(1) * (v * w).sum(1) < (u * w).sum(1) * (v * v).sum(1)
-        quads = torch.where(outside.unsqueeze(1), quads.roll(1, dims=1), quads)
-        triangles = torch.cat([triangles, quads[:, [0, 1, 2, 0, 2, 3]].view(-1, 3)])
-    return triangles.T.contiguous()
 
 
 def _cast_pos(pos: Tensor, dtype: torch.dtype) -> Tensor:

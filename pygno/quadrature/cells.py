@@ -1,133 +1,140 @@
 """Weights from cells: each node gets the integral of its shape function."""
 
-import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pygno.quadrature.elements import ELEMENTS, Element
+from pygno.cells.elements import ELEMENTS, Element, family_name
+from pygno.quadrature.elements import gauss_rule, simplex
+from pygno.quadrature.isoparametric import shape_integrals
+from pygno.quadrature.linear import CHAINS, as_blocks, chain_links
+from pygno.quadrature.linear import linear_cells as linear_cells
+from pygno.quadrature.polygons import polygon_shares
+from pygno.quadrature.polyhedra import polyhedron_shares
 
-# Quadrature points in one pass: few enough that the temporaries stay in the cache.
+# Nodes or quadrature points in one pass: few enough that the temporaries stay in the cache.
 _CHUNK = 1 << 16
 
 
-def domain_cells(cells: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The cells that make up the domain: those of the highest dimension, each once."""
-    cells = {name: index for name, index in cells.items() if len(index)}
-    dim = max((ELEMENTS[name].dim for name in cells), default=0)
-    return {
-        name: _distinct(index) for name, index in cells.items() if ELEMENTS[name].dim == dim > 0
-    }
+def domain_cells(cells: Mapping[str, Any]) -> dict[str, Tensor]:
+    """The blocks that make up the domain: the cells of the highest dimension, each once."""
+    blocks = as_blocks(cells)
+    dim = max((ELEMENTS[name].dim for name in blocks), default=0)
+    domain = {}
+    for name, index in blocks.items():
+        if ELEMENTS[name].dim == dim > 0:
+            keep = distinct(index, ELEMENTS[name])
+            domain[name] = index if keep.all() else index[keep]
+    return domain
 
 
 def cell_weights(pos: Tensor, domain: Mapping[str, Tensor]) -> Tensor:
     r""":math:`\Delta_i = \int N_i` over the cells of ``domain``, ``[n]``, in float64."""
-    weight = pos.new_zeros(len(pos), dtype=torch.float64)
-    for name, index in domain.items():
-        if ELEMENTS[name].dim > pos.size(1):
-            raise ValueError(
-                f"{name} cells need at least {ELEMENTS[name].dim} coordinates, "
-                f"but pos has {pos.size(1)}."
-            )
-        weight = weight + shape_integrals(pos, index, ELEMENTS[name])
+    weight = node_weights(pos, domain)
     if not weight.sum() > 0:
         raise ValueError(
-            f"the {' and '.join(domain)} cells have no length, area or volume. "
-            "Check the coordinates and the order of each cell's nodes."
+            f"the {' and '.join(dict.fromkeys(map(family_name, domain)))} cells have no length, "
+            "area or volume. Check the coordinates and the order of each cell's nodes."
         )
     return weight
 
 
-def shape_integrals(pos: Tensor, index: Tensor, element: Element) -> Tensor:
-    """The integral of each node's shape function over cells ``[m, k]`` of one kind, ``[n]``."""
+def node_weights(pos: Tensor, blocks: Mapping[str, Tensor]) -> Tensor:
+    """The sum of each node's shares of these cells, ``[n]``, in float64."""
+    weight = pos.new_zeros(len(pos), dtype=torch.float64)
     coordinates = pos.double().T.contiguous()
-    weight = coordinates.new_zeros(len(pos))
-    value = weight.new_tensor(element.value.T * element.weight)
+    for name, index in blocks.items():
+        for nodes, share in cell_shares(coordinates, name, index):
+            weight.index_add_(0, nodes.view(-1), share.reshape(-1))
+    return weight
+
+
+def simplex_weights(pos: Tensor, index: Tensor) -> Tensor:
+    """An equal share for each corner of simplices ``[m, k]`` of any dimension, ``[n]``."""
+    weight = pos.new_zeros(len(pos), dtype=torch.float64)
+    coordinates, rule = pos.double().T.contiguous(), simplex(index.size(1) - 1)
+    for chunk in index.split(_CHUNK // index.size(1)):
+        share, _ = shape_integrals([axis[chunk.T] for axis in coordinates], rule, True)
+        weight.index_add_(0, chunk.T.reshape(-1), share.reshape(-1))
+    return weight
+
+
+def cell_shares(
+    coordinates: Tensor, name: str, index: Tensor, positive: bool = True
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The nodes ``[k, m]`` of one run of cells after another, and their shares ``[k, m]``.
+
+    Args:
+        coordinates: ``[d, n]``, in float64.
+        name: The key of the cells in ``ELEMENTS``.
+        index: Their nodes, ``[cells, k]``.
+        positive: Whether the shares must be positive. Otherwise they give the exact centroid.
+    """
+    element = ELEMENTS[name]
+    if element.dim > len(coordinates) or (element.shape == "polyhedron" and len(coordinates) > 3):
+        raise ValueError(
+            f"{family_name(name)} cells need {element.dim} coordinates, "
+            f"but pos has {len(coordinates)}."
+        )
+    points = 0 if element.is_free or element.dim == 0 else len(gauss_rule(element).weight)
     tangled = 0
-    for chunk in index.split(_CHUNK // len(element.weight)):
-        nodes = chunk.T.reshape(-1)
-        corners = [axis.index_select(0, nodes).view(element.nodes, -1) for axis in coordinates]
-        jacobian = _jacobian(corners, element)
-        share = value @ jacobian
-        if (jacobian < 0).any():
-            tangled += _count_tangled(jacobian, corners, element)
-            share = _without_negatives(share)
-        weight.index_add_(0, nodes, share.view(-1))
+    for chunk in index.split(max(_CHUNK // max(points, element.nodes), 1)):
+        nodes = chunk.T.contiguous()
+        axes = [axis.index_select(0, nodes.view(-1)).view(nodes.shape) for axis in coordinates]
+        share, crossed = _shares(axes, chunk, element, positive)
+        tangled += crossed
+        yield nodes, share
     if tangled:
         warnings.warn(
-            f"{tangled:,} of {len(index):,} cells cross themselves, so their weights are too "
-            "small. List the nodes around each face, as meshio and VTK do.",
+            f"{tangled:,} of {len(index):,} cells cross themselves, so their weights are wrong. "
+            f"Check that the nodes of each {family_name(name)} are in meshio's order.",
             stacklevel=2,
         )
-    return weight
 
 
-def _jacobian(corners: Sequence[Tensor], element: Element) -> Tensor:
-    """The volume element at the quadrature points, ``[q, m]``, from ``d`` times ``[k, m]``.
-
-    It is negative where the map runs against the cell's overall orientation. A non-convex
-    cell folds over there, and only the signed integral is its measure.
-    """
-    gradient = corners[0].new_tensor(element.gradient)
-    # Measured from its first node, a cell far from the origin loses no digits.
-    tangents = [gradient @ (axis - axis[:1]) for axis in corners]
-    # The minors keep the digits of a sliver that the Gram determinant would cancel.
-    minors = [_determinant(rows) for rows in itertools.combinations(tangents, element.dim)]
-    blade = torch.stack(minors, dim=-1)
-    size = torch.linalg.vector_norm(blade, dim=-1)
-    if len(element.weight) == 1:
-        return size
-    largest = blade.take_along_dim(size.max(0).indices[None, :, None], dim=0)
-    signed = torch.where((blade * largest).sum(-1) < 0, -size, size)
-    return torch.where(size.new_tensor(element.weight) @ signed < 0, -signed, signed)
-
-
-def _determinant(rows: Sequence[Tensor]) -> Tensor:
-    """Of matrices given as rows ``[dim, ...]``. LAPACK is slow on many small ones."""
-    match rows:
-        case [a]:
-            return a[0]
-        case [a, b]:
-            return a[0] * b[1] - a[1] * b[0]
-        case [a, b, c]:
-            return (
-                a[0] * (b[1] * c[2] - b[2] * c[1])
-                + a[1] * (b[2] * c[0] - b[0] * c[2])
-                + a[2] * (b[0] * c[1] - b[1] * c[0])
-            )
-    return torch.linalg.det(torch.stack(list(rows)).movedim((0, 1), (-2, -1)))
+def _shares(
+    axes: list[Tensor], index: Tensor, element: Element, positive: bool
+) -> tuple[Tensor, int]:
+    if element.dim == 0:  # points are counted
+        return torch.ones_like(axes[0]), 0
+    if not element.is_free:
+        return shape_integrals(axes, gauss_rule(element), positive)
+    if element.shape in CHAINS:
+        columns = torch.arange(element.nodes, device=index.device)
+        links = chain_links(columns[None], element)[0].T
+        pieces = [axis[links].flatten(1) for axis in axes]
+        share = shape_integrals(pieces, simplex(element.dim), positive)[0].view(links.numel(), -1)
+        return torch.zeros_like(axes[0]).index_add(0, links.flatten(), share), 0
+    corners = torch.stack(axes, dim=-1).transpose(0, 1)
+    if element.shape == "polyhedron":
+        return polyhedron_shares(corners, index, positive).T, 0
+    share, tangled = polygon_shares(corners)
+    return share.T, tangled
 
 
-def _without_negatives(share: Tensor) -> Tensor:
-    """Shares ``[k, m]`` with the same totals. A deep notch can make its node's share negative."""
-    positive = share.clamp(min=0)
-    total = positive.sum(0)
-    return positive * share.sum(0).clamp(min=0) / torch.where(total > 0, total, 1)
-
-
-def _count_tangled(jacobian: Tensor, corners: Sequence[Tensor], element: Element) -> int:
-    """Cells that are inverted at half of their corners. A notch inverts fewer."""
-    width = torch.stack([axis.amax(0) - axis.amin(0) for axis in corners]).amax(0)
-    jacobian = jacobian[element.value.argmax(0).tolist()]  # the point nearest each node
-    inverted = (jacobian < -1e-9 * width**element.dim).sum(0)
-    return int((2 * inverted >= len(jacobian)).sum())
-
-
-def _distinct(index: Tensor) -> Tensor:
-    """The first of each set of cells that have the same nodes, in any order."""
+def distinct(index: Tensor, element: Element) -> Tensor:
+    """A mask of the first of each set of cells that have the same nodes, in any order."""
     rows = index.cpu().numpy()
+    if element.shape in CHAINS:  # whose nodes make another cell in another order
+        rows = np.where(rows[:, :1] > rows[:, -1:], rows[:, ::-1], rows)
+    elif element.shape == "polyhedron":  # which repeats whichever nodes its faces start at
+        rows = np.sort(rows)
+        rows[:, 1:][rows[:, 1:] == rows[:, :-1]] = 0
     # Sorting a hash is many times faster than sorting the rows, and leaves few to compare.
     salt = np.random.default_rng(0).integers(1 << 63, size=rows.max() + 1)
-    key = salt[rows] @ np.ones(rows.shape[1], dtype=np.int64)
+    key = np.empty(len(rows), dtype=np.int64)
+    for i in range(0, len(rows), _CHUNK):
+        key[i : i + _CHUNK] = salt[rows[i : i + _CHUNK]] @ np.ones(rows.shape[1], dtype=np.int64)
     ordered = np.sort(key)
     shared = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(shared):
-        return index
-    keep = ~np.isin(key, shared)
-    suspects = np.flatnonzero(~keep)
-    _, first = np.unique(np.sort(rows[suspects]), axis=0, return_index=True)
-    keep[suspects[first]] = True
-    return index[torch.from_numpy(keep).to(index.device)]
+    keep = np.ones(len(rows), dtype=bool)
+    if len(shared):
+        keep = ~np.isin(key, shared)
+        suspects = np.flatnonzero(~keep)
+        alike = rows[suspects] if element.shape in CHAINS else np.sort(rows[suspects])
+        keep[suspects[np.unique(alike, axis=0, return_index=True)[1]]] = True
+    return torch.from_numpy(keep).to(index.device)

@@ -1,6 +1,7 @@
 """``MeshData`` from coordinates that are already in memory."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from pygno.data import MeshData, split_cells
 from pygno.quadrature.assembly import assemble
@@ -12,10 +13,11 @@ from pygno.quadrature.monte_carlo import monte_carlo_weights
 
 def from_cells(
     pos: Array,
-    cells: Mapping[str, Array],
+    cells: Mapping[str, Any],
     *,
     point_fields: Mapping[str, Array] | None = None,
     cell_fields: Mapping[str, Array] | None = None,
+    groups: Mapping[str, Array] | None = None,
 ) -> MeshData:
     r"""A mesh whose weights are the integrals of its shape functions, :math:`\int N_i`.
 
@@ -26,9 +28,13 @@ def from_cells(
         pos: Coordinates, ``[n, d]``. A floating tensor or array sets the dtype of the result;
             lists and integers get torch's default.
         cells: The nodes of the cells of each kind, ``{"triangle": [m, 3], ...}``, with meshio's
-            names and node order: vertex, line, triangle, quad, tetra, hexahedron, wedge, pyramid.
+            names and node order: linear cells, ``pixel`` and ``voxel``, quadratic cells such as
+            ``tetra10`` in VTK's order, and higher ones such as ``tetra20`` in Gmsh's. A
+            ``polyline``, ``triangle_strip``, ``polygon`` or ``VTK_LAGRANGE_...`` cell is a list
+            of nodes of any length, and a ``polyhedron`` is a list of such faces.
         point_fields: Values at the nodes, ``[n, ...]``, by name.
         cell_fields: Values on all the cells, in the order of ``cells``, by name.
+        groups: Named sets of nodes, each a mask ``[n]`` or a list of node numbers.
 
     Example:
         >>> square = from_cells([[0, 0], [1, 0], [1, 1], [0, 1]], {"quad": [[0, 1, 2, 3]]})
@@ -44,7 +50,8 @@ def from_cells(
     if not domain:
         raise ValueError("cells holds no lines, faces or solids. For a cloud, use from_points.")
     weight = cell_weights(points, domain)
-    return assemble(points, weight, flat, domain, point_fields or {}, cell_fields or {}, dtype)
+    fields = point_fields or {}, cell_fields or {}
+    return assemble(points, weight, flat, domain, *fields, dtype, groups)
 
 
 def from_points(

@@ -5,8 +5,7 @@ import torch
 from scipy.spatial import Delaunay, KDTree, QhullError
 from torch import Tensor
 
-from pygno.quadrature.cells import shape_integrals
-from pygno.quadrature.elements import simplex
+from pygno.quadrature.cells import simplex_weights
 
 # A cloud thinner than this fraction of its length is flat: coordinates that went through
 # float32 or six printed digits scatter about that far from their plane.
@@ -16,7 +15,7 @@ _FLAT = 1e-5
 def delaunay_weights(pos: Tensor) -> Tensor:
     """Each simplex's measure, shared equally among its corners, ``[n]``, in float64."""
     simplices = triangulate(pos)
-    weight = shape_integrals(pos, simplices, simplex(simplices.size(1) - 1))
+    weight = simplex_weights(pos, simplices)
     owner = _nearest_corner(pos, simplices)
     return weight[owner] / torch.bincount(owner)[owner]
 

@@ -1,0 +1,44 @@
+"""The midpoint rule, for data that lives on cells."""
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pygno.cells.elements import ELEMENTS
+from pygno.cells.storage import blocks
+from pygno.quadrature.cells import cell_shares, distinct
+from pygno.quadrature.inputs import stored_cells
+
+
+def cell_centers(data: Data) -> tuple[Tensor, Tensor]:
+    """The centroid ``[m, d]`` and the measure ``[m]`` of each cell: a rule of second order.
+
+    The rows line up with the cell fields. A cell that is no part of the domain, because it is of
+    a lower dimension or repeats another, has weight zero.
+
+    Args:
+        data: One mesh.
+
+    Example:
+        >>> pos, quad_weight = cell_centers(mesh)  # doctest: +SKIP
+        >>> mass = quad_weight @ mesh.cell_density  # doctest: +SKIP
+    """
+    found = list(blocks(stored_cells(data)))
+    dim = max(ELEMENTS[name].dim for name, _, _ in found)
+    pos = data.pos.double()
+    coordinates = pos.T.contiguous()
+    centers, weights = [], []
+    for name, _, index in found:
+        measures = []
+        for nodes, share in cell_shares(coordinates, name, index, positive=False):
+            measure = share.sum(0)
+            fraction = torch.where(measure > 0, share, 1)
+            offset = (fraction[..., None] * (pos[nodes] - pos[nodes[0]])).sum(0)
+            centers.append(pos[nodes[0]] + offset / fraction.sum(0)[:, None])
+            measures.append(measure.clamp(min=0))
+        counts = distinct(index, ELEMENTS[name]) & (ELEMENTS[name].dim == dim)
+        weights.append(torch.cat(measures) * counts)
+    order = torch.cat([rows for _, rows, _ in found]).argsort()
+    return torch.cat(centers)[order].to(data.pos.dtype), torch.cat(weights)[order].to(
+        data.pos.dtype
+    )
