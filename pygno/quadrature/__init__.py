@@ -3,5 +3,13 @@
 from pygno.quadrature.boundary import boundary_weights
 from pygno.quadrature.centers import cell_centers
 from pygno.quadrature.constructors import from_cells, from_points
+from pygno.quadrature.grids import sphere_grid, tensor_grid
 
-__all__ = ["boundary_weights", "cell_centers", "from_cells", "from_points"]
+__all__ = [
+    "boundary_weights",
+    "cell_centers",
+    "from_cells",
+    "from_points",
+    "sphere_grid",
+    "tensor_grid",
+]

@@ -15,6 +15,7 @@ from pygno.cells.storage import split_cells
 from pygno.quadrature.cells import distinct, domain_cells, node_weights
 from pygno.quadrature.inputs import Array, as_mask, stored_cells
 from pygno.quadrature.linear import CHAINS, as_blocks, linear_cells
+from pygno.quadrature.orders import converges
 from pygno.quadrature.polyhedra import polyhedron_faces
 
 # The corners of each side, which faces out of a cell of positive orientation.
@@ -29,6 +30,7 @@ _FACETS = {
 }
 
 
+@converges(boundary=2)
 def boundary_weights(data: Data, group: str | Array | None = None) -> Tensor:
     r"""Each node's share of the boundary, :math:`\int_{\partial\Omega} N_i`, ``[n]``.
 

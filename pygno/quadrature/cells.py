@@ -13,6 +13,7 @@ from pygno.quadrature.elements import gauss_rule, simplex
 from pygno.quadrature.isoparametric import shape_integrals
 from pygno.quadrature.linear import CHAINS, as_blocks, chain_links
 from pygno.quadrature.linear import linear_cells as linear_cells
+from pygno.quadrature.orders import converges
 from pygno.quadrature.polygons import polygon_shares
 from pygno.quadrature.polyhedra import polyhedron_shares
 
@@ -32,6 +33,7 @@ def domain_cells(cells: Mapping[str, Any]) -> dict[str, Tensor]:
     return domain
 
 
+@converges(cells=2, quadratic_simplices=2, quadratic_boxes=4)
 def cell_weights(pos: Tensor, domain: Mapping[str, Tensor]) -> Tensor:
     r""":math:`\Delta_i = \int N_i` over the cells of ``domain``, ``[n]``, in float64."""
     weight = node_weights(pos, domain)

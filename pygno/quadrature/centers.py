@@ -8,8 +8,10 @@ from pygno.cells.elements import ELEMENTS
 from pygno.cells.storage import blocks
 from pygno.quadrature.cells import cell_shares, distinct
 from pygno.quadrature.inputs import stored_cells
+from pygno.quadrature.orders import converges
 
 
+@converges(cell_centers=2)
 def cell_centers(data: Data) -> tuple[Tensor, Tensor]:
     """The centroid ``[m, d]`` and the measure ``[m]`` of each cell: a rule of second order.
 

@@ -1,5 +1,6 @@
 """``MeshData`` from coordinates that are already in memory."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,17 @@ from pygno.quadrature.assembly import assemble
 from pygno.quadrature.cells import cell_weights, domain_cells
 from pygno.quadrature.delaunay import delaunay_weights
 from pygno.quadrature.inputs import Array, as_cells, as_pos, as_tensor, check_nodes
-from pygno.quadrature.monte_carlo import monte_carlo_weights
+from pygno.quadrature.monte_carlo import estimated_density, monte_carlo_weights
+from pygno.quadrature.surface import surface_weights
+from pygno.quadrature.voronoi import voronoi_weights
+
+# The options that each rule for clouds takes.
+_OPTIONS = {
+    "delaunay": ("convex", "alpha"),
+    "voronoi": (),
+    "surface": ("convex", "alpha"),
+    "monte_carlo": ("density", "measure"),
+}
 
 
 def from_cells(
@@ -58,36 +69,65 @@ def from_points(
     pos: Array,
     quadrature: str = "delaunay",
     *,
+    convex: bool = True,
+    alpha: float | None = None,
     density: Array | None = None,
     measure: float | None = None,
     point_fields: Mapping[str, Array] | None = None,
+    groups: Mapping[str, Array] | None = None,
 ) -> MeshData:
     r"""A point cloud with quadrature weights, after Berner et al. (2025), appendix A.5.
 
-    ``"delaunay"`` shares each Delaunay simplex equally among its corners. It is of second order
-    and covers the convex hull, holes included, so prefer :func:`from_cells` where there are
-    cells. A cloud in a line or plane gets that length or area; repeated points share a weight.
+    Prefer :func:`from_cells` where there are cells. The first three rules are of second order.
+    A cloud in a line or plane gets that length or area, and repeated points share a weight.
 
-    ``"monte_carlo"`` is :math:`\Delta_i = 1 / (n\,p(x_i))` for independent draws from the
-    density :math:`p`, on any domain. Its error falls as :math:`n^{-1/2}`.
+    - ``"delaunay"`` shares each Delaunay simplex equally among its corners.
+    - ``"voronoi"`` gives each point the part of the convex hull that is nearest to it.
+    - ``"surface"`` gives each point of a curved surface, closed or open, the area of its Voronoi
+      cell in its own tangent plane.
+    - ``"monte_carlo"`` is :math:`\Delta_i = 1 / (n\,p(x_i))` for independent draws from the
+      density :math:`p`, on any domain. Its error falls as :math:`n^{-1/2}`.
 
     Args:
         pos: Coordinates, ``[n, d]``. A floating tensor or array sets the dtype of the result;
             lists and integers get torch's default.
-        quadrature: ``"delaunay"`` or ``"monte_carlo"``.
-        density: For Monte Carlo, :math:`p` at each point, ``[n]``. Uniform if left out.
+        quadrature: One of the four rules.
+        convex: For Delaunay, whether the domain is the convex hull. If not, holes and notches
+            that are several spacings wide are left out, as they always are of a surface.
+        alpha: For Delaunay and surfaces, leave out instead exactly those simplices whose
+            circumradius exceeds this length.
+        density: For Monte Carlo, :math:`p` at each point, ``[n]``, or ``"estimate"`` to take it
+            from the nearest neighbours. Uniform if left out.
         measure: For Monte Carlo, the domain's length, area or volume. The weights are scaled
             to this total, so ``density`` then need not be normalised.
         point_fields: Values at the points, ``[n, ...]``, by name.
+        groups: Named sets of points, each a mask ``[n]`` or a list of their numbers.
     """
     points, dtype = as_pos(pos)
-    if quadrature == "monte_carlo":
+    options = {"convex": None if convex else False, "alpha": alpha}
+    _check_options(quadrature, options | {"density": density, "measure": measure})
+    if alpha is not None and not 0 < alpha <= math.inf:
+        raise ValueError(f"alpha must be a positive length, not {alpha}.")
+    if quadrature == "delaunay":
+        weight = delaunay_weights(points, convex, alpha)
+    elif quadrature == "voronoi":
+        weight = voronoi_weights(points)
+    elif quadrature == "surface":
+        weight = surface_weights(points, alpha)
+    elif isinstance(density, str):
+        if density != "estimate":
+            raise ValueError(f'density must be numbers or "estimate", not {density!r}.')
+        weight = monte_carlo_weights(points, estimated_density(points), measure)
+    else:
         values = None if density is None else as_tensor(density, "density")
         weight = monte_carlo_weights(points, values, measure)
-    elif quadrature != "delaunay":
-        raise ValueError(f'quadrature must be "delaunay" or "monte_carlo", not {quadrature!r}.')
-    elif density is not None or measure is not None:
-        raise ValueError('density and measure need quadrature="monte_carlo".')
-    else:
-        weight = delaunay_weights(points)
-    return assemble(points, weight, as_cells([]), {}, point_fields or {}, {}, dtype)
+    return assemble(points, weight, as_cells([]), {}, point_fields or {}, {}, dtype, groups)
+
+
+def _check_options(quadrature: str, options: Mapping[str, object]) -> None:
+    if quadrature not in _OPTIONS:
+        raise ValueError(f"quadrature must be one of {list(_OPTIONS)}, not {quadrature!r}.")
+    for name, value in options.items():
+        if value is not None and name not in _OPTIONS[quadrature]:
+            rules = " or ".join(f'"{rule}"' for rule in _OPTIONS if name in _OPTIONS[rule])
+            raise ValueError(f"{name} needs quadrature={rules}.")

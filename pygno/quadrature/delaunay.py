@@ -1,77 +1,80 @@
 """Weights for a bare cloud from its Delaunay triangulation (Algorithm 1 of Berner et al.)."""
 
+import warnings
+
 import numpy as np
 import torch
-from scipy.spatial import Delaunay, KDTree, QhullError
+from scipy.spatial import Delaunay, QhullError
 from torch import Tensor
 
 from pygno.quadrature.cells import simplex_weights
+from pygno.quadrature.clouds import as_cloud, shared_weights
+from pygno.quadrature.orders import converges
+from pygno.quadrature.voids import circumcentres, find_voids
 
-# A cloud thinner than this fraction of its length is flat: coordinates that went through
-# float32 or six printed digits scatter about that far from their plane.
-_FLAT = 1e-5
 
-
-def delaunay_weights(pos: Tensor) -> Tensor:
+@converges(delaunay=2)
+def delaunay_weights(pos: Tensor, convex: bool = True, alpha: float | None = None) -> Tensor:
     """Each simplex's measure, shared equally among its corners, ``[n]``, in float64."""
-    simplices = triangulate(pos)
-    weight = simplex_weights(pos, simplices)
-    owner = _nearest_corner(pos, simplices)
-    return weight[owner] / torch.bincount(owner)[owner]
+    simplices, used = _triangulate(pos, convex, alpha)
+    return shared_weights(pos, simplex_weights(pos, simplices), used)
 
 
-def triangulate(pos: Tensor) -> Tensor:
-    """The Delaunay simplices that fill a cloud's convex hull, ``[m, k]``.
+def triangulate(pos: Tensor, convex: bool = True, alpha: float | None = None) -> Tensor:
+    """The Delaunay simplices that fill a cloud's convex hull or its outline, ``[m, k]``.
 
     A cloud that lies in a line or plane is triangulated there, so ``k - 1`` is the cloud's own
     dimension. Of the points at one place, only one is used.
     """
-    points, first = np.unique(pos.detach().double().cpu().numpy(), axis=0, return_index=True)
-    points = _own_coordinates(points, torch.finfo(pos.dtype).eps)
+    return _triangulate(pos, convex, alpha)[0]
+
+
+def delaunay(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Simplices ``[m, k]``, the one opposite each corner or -1, and whether they have volume."""
     if points.shape[1] == 1:
-        order = points[:, 0].argsort()
-        simplices = np.column_stack([order[:-1], order[1:]])
-    else:
-        try:
-            simplices = Delaunay(points).simplices
-        except QhullError as error:
-            raise ValueError(
-                f"pos has no Delaunay triangulation ({str(error).splitlines()[0]}). "
-                'Give its cells to from_cells, or use quadrature="monte_carlo".'
-            ) from None
-        # Where many points share a sphere, as on a grid, Qhull adds simplices with no volume.
-        edges = points[simplices[:, 1:]] - points[simplices[:, :1]]
-        scale = np.linalg.norm(edges, axis=2).prod(1)
-        simplices = simplices[np.abs(np.linalg.det(edges)) > 1e-13 * scale]
-    return torch.from_numpy(first[simplices]).to(pos.device)
-
-
-def _own_coordinates(points: np.ndarray, eps: float) -> np.ndarray:
-    """Coordinates of order one in the smallest affine space that holds the points.
-
-    Qhull squares them, so far from the origin it would take distinct points for one.
-    """
-    centred = points - points[0]
-    centred -= centred.mean(0)
-    axes = np.linalg.svd(centred, full_matrices=False).Vh.T
-    extent = np.ptp(centred @ axes, axis=0)
-    rounding = 2 * eps * np.abs(points).max(0) @ np.abs(axes)
-    spanned = extent > np.maximum(_FLAT * extent.max(), rounding)
-    if not spanned.any():
+        order, number = points[:, 0].argsort(), np.arange(len(points) - 1)
+        beside = np.column_stack([np.append(number[1:], -1), number - 1])
+        return np.column_stack([order[:-1], order[1:]]), beside, number >= 0
+    try:
+        mesh = Delaunay(points)
+    except QhullError as error:
         raise ValueError(
-            "the points of pos are all at one place, to within rounding, so they enclose "
-            'nothing. Use quadrature="monte_carlo" with a measure.'
+            f"pos has no Delaunay triangulation ({str(error).splitlines()[0]}). "
+            'Give its cells to from_cells, or use quadrature="monte_carlo".'
+        ) from None
+    # Where many points share a sphere, as on a grid, Qhull adds simplices with no volume.
+    edges = points[mesh.simplices[:, 1:]] - points[mesh.simplices[:, :1]]
+    lengths = np.linalg.norm(edges, axis=2)
+    solid = np.abs(np.linalg.det(edges)) > 1e-14 * lengths.prod(1) / lengths.min(1)
+    return mesh.simplices.astype(np.int64), mesh.neighbors, solid
+
+
+def _triangulate(pos: Tensor, convex: bool, alpha: float | None) -> tuple[Tensor, np.ndarray]:
+    """Also returns the rows of ``pos`` that Qhull could tell apart."""
+    points, rows, scale = as_cloud(pos)
+    simplices, beside, keep = delaunay(points)
+    used = rows[np.bincount(simplices[keep].ravel(), minlength=len(points)) > 0]
+    warn_if_hollow(points, simplices, beside)
+    if alpha is not None:
+        keep[keep] = circumcentres(points[simplices[keep]])[1] * scale <= alpha
+        if not keep.any():
+            raise ValueError(f"alpha={alpha} is less than the spacing of pos, so nothing is left.")
+    elif not convex:
+        keep &= ~find_voids(points, simplices, beside, keep)
+    return torch.from_numpy(rows[simplices[keep]]).to(pos.device), used
+
+
+def hull_points(simplices: np.ndarray, beside: np.ndarray) -> np.ndarray:
+    """The points on the boundary of a triangulation."""
+    outer = beside < 0
+    return np.unique(simplices[outer.sum(1, keepdims=True) > outer])
+
+
+def warn_if_hollow(points: np.ndarray, simplices: np.ndarray, beside: np.ndarray) -> None:
+    n, dim = points.shape
+    if dim <= 3 and n >= 200 and len(hull_points(simplices, beside)) > 0.95 * n:
+        warnings.warn(
+            "nearly all of these points lie on their convex hull, but their weights measure the "
+            'space inside it. For the area of a surface, use quadrature="surface".',
+            stacklevel=5,
         )
-    if spanned.sum() < points.shape[1]:
-        centred = centred @ axes[:, spanned]
-    return centred / extent.max()
-
-
-def _nearest_corner(pos: Tensor, simplices: Tensor) -> Tensor:
-    """Each point itself or, if no simplex uses it, the used point that it repeats, ``[n]``."""
-    used = np.bincount(simplices.cpu().numpy().ravel(), minlength=len(pos)) > 0
-    owner = np.arange(len(pos))
-    if not used.all():
-        points = pos.detach().double().cpu().numpy()
-        owner[~used] = owner[used][KDTree(points[used]).query(points[~used])[1]]
-    return torch.from_numpy(owner).to(pos.device)
