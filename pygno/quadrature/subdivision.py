@@ -1,14 +1,17 @@
 """Halves cells of any kind. The old nodes keep their numbers, so the meshes are nested."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
 
 # A node of a child cell, named by two corners of the parent that it lies midway between.
 Pair = tuple[int, int]
+# A multiplier whose bits have no pattern.
+_ODD = 0x2545F4914F6CDD1D
 
 
 @dataclass(frozen=True)
@@ -110,34 +113,58 @@ class Mesh:
         return Mesh(self.pos, {name: index[m] for (name, index), m in blocks if m.any()})
 
 
+class Midpoints:
+    """The nodes that halving some blocks ``(kind, [m, k])`` of cells adds to ``n`` old ones."""
+
+    def __init__(self, n: int, blocks: Iterable[tuple[str, Tensor]]) -> None:
+        self._n = n
+        self._ends = [index[:, at] for name, index in blocks for at in _layout(name)[0]]
+        old = torch.arange(n, device=self._ends[0].device)
+        keys = [old, *(_key(ends, n) for ends in self._ends)]
+        self._keys, inverse = torch.cat(keys).unique(return_inverse=True)
+        self._numbers = inverse.split([len(key) for key in keys])[1:]
+
+    def __len__(self) -> int:
+        """The number of nodes, old and new."""
+        return len(self._keys)
+
+    def of(self, name: str, index: Tensor) -> Tensor:
+        """The nodes ``[m, s]`` that the children of any cells need, or -1 where one is missing."""
+        keys = torch.stack([_key(index[:, at], self._n) for at in _layout(name)[0]], dim=1)
+        number = torch.searchsorted(self._keys, keys).clamp(max=len(self) - 1)
+        return torch.where(self._keys[number] == keys, number, -1)
+
+    def interpolate(self, values: Tensor, combine: Callable[..., Tensor] = torch.mean) -> Tensor:
+        """Values ``[n, ...]`` at all nodes. A new one combines those of the corners around it."""
+        fine = values.new_empty(len(self), *values.shape[1:])
+        for number, ends in zip(reversed(self._numbers), reversed(self._ends), strict=True):
+            fine[number] = combine(values[ends.flatten(1)], 1)
+        fine[: self._n] = values
+        return fine
+
+
+def children(name: str, nodes: Tensor) -> list[tuple[str, Tensor]]:
+    """Blocks of children from the result of ``Midpoints.of``. Row i of each lies in cell i."""
+    return [(kind, nodes[:, columns]) for kind, columns in _layout(name)[1]]
+
+
+def is_concave(pos: Tensor, quads: Tensor) -> Tensor:
+    """Which quads ``[m, 4]`` have a reflex corner. Halved, their children would fold over."""
+    edge = pos[quads.roll(-1, 1)].double() - pos[quads].double()
+    u, v, w = edge.roll(1, 1), edge, edge.roll(-1, 1)
+    # (u ∧ v) · (v ∧ w) is negative where one corner turns against the next.
+    return ((u * v).sum(2) * (v * w).sum(2) < (u * w).sum(2) * (v * v).sum(2)).any(1)
+
+
 def halve(*parts: Mesh) -> list[Mesh]:
     """Halves every edge of some parts of one mesh. The results share their nodes again."""
-    pos = parts[0].pos
-    n = len(pos)
-    keys, places, plans = [torch.arange(n)], [pos], []
-    for part in parts:
-        plan: list[tuple[str, list[int]]] = []
-        for name, index in part.cells.items():
-            shape, slots = SHAPES[name], {}
-            for kind, pairs in shape.children(name):
-                for diagonals in map(shape.diagonals, pairs):
-                    if diagonals not in slots:
-                        slots[diagonals] = len(keys)
-                        ends = index[:, torch.tensor(diagonals)]
-                        keys.append(_key(ends, n))
-                        places.append(pos[ends.flatten(1)].mean(1))
-                plan.append((kind, [slots[shape.diagonals(pair)] for pair in pairs]))
-        plans.append(plan)
+    midpoints = Midpoints(len(parts[0].pos), [b for part in parts for b in part.cells.items()])
+    pos = midpoints.interpolate(parts[0].pos)
 
-    distinct, inverse = torch.cat(keys).unique(return_inverse=True)
-    numbers = inverse.split([len(key) for key in keys])
-    fine = pos.new_empty(len(distinct), pos.size(1))
-    for number, place in zip(reversed(numbers), reversed(places), strict=True):
-        fine[number] = place
-    return [
-        join(*(Mesh(fine, {k: torch.stack([numbers[s] for s in at], 1)}) for k, at in plan))
-        for plan in plans
-    ]
+    def halved(name: str, index: Tensor) -> Mesh:
+        return join(*(Mesh(pos, {k: c}) for k, c in children(name, midpoints.of(name, index))))
+
+    return [join(*itertools.starmap(halved, part.cells.items())) for part in parts]
 
 
 def join(*parts: Mesh) -> Mesh:
@@ -150,10 +177,30 @@ def join(*parts: Mesh) -> Mesh:
     return Mesh(pos, {name: torch.cat(block) for name, block in blocks.items()})
 
 
+@cache
+def _layout(name: str) -> tuple[list[Tensor], list[tuple[str, list[int]]]]:
+    """The diagonals ``[p, 2]`` through each node of a halved cell, and each child's nodes."""
+    shape = SHAPES[name]
+    slots: dict[tuple[Pair, ...], int] = {}
+    plan = [
+        (kind, [slots.setdefault(shape.diagonals(pair), len(slots)) for pair in pairs])
+        for kind, pairs in shape.children(name)
+    ]
+    return [torch.tensor(diagonals) for diagonals in slots], plan
+
+
 def _key(ends: Tensor, n: int) -> Tensor:
     """One number for the midpoint of diagonals ``[m, p, 2]``, the same from every cell.
 
     The key of an old node is its number, and all others are larger.
     """
     low, high = ends.aminmax(dim=-1)
-    return ((high - low) * n + low).amin(-1)
+    keys = (high - low) * n + low
+    if ends.size(1) == 1:
+        return keys[:, 0]
+    # In a cell that repeats a node a diagonal is also an edge, so only all of them together
+    # name the centre. Their hash lies above every other key.
+    collapsed = (ends.flatten(1).sort().values.diff() == 0).any(1) & keys.diff().any(1)
+    mixed = keys * _ODD
+    mixed = ((mixed ^ (mixed >> 31)) * _ODD).sum(1)
+    return torch.where(collapsed, mixed % 2**62 + 2**62, keys.amin(1))

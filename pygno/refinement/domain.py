@@ -12,7 +12,8 @@ from pygno.data import split_cells
 from pygno.quadrature.cells import cell_weights, domain_cells
 from pygno.quadrature.delaunay import triangulate
 from pygno.quadrature.inputs import as_pos
-from pygno.quadrature.subdivision import SHAPES, Mesh, halve
+from pygno.quadrature.linear import linear_cells, surface_triangles
+from pygno.quadrature.subdivision import SHAPES, Mesh, halve, is_concave
 
 # Qhull takes seconds on this many points, and no budget covers more of them.
 _MAX_CLOUD = 50_000
@@ -36,7 +37,7 @@ class Domain:
 
 
 def mesh_of(data: Data) -> Mesh:
-    """The cells of ``data``; else its ``face``; else the Delaunay simplices of its points."""
+    """The cells of ``data``, made linear; else its ``face``; else its Delaunay simplices."""
     if not isinstance(data, Data) or data.pos is None:
         raise TypeError("data must be a Data with pos, as pygno.read and from_points return.")
     if data.batch is not None and data.batch.any():
@@ -45,7 +46,7 @@ def mesh_of(data: Data) -> Mesh:
     cells = {}
     if "cell_index" in data:
         flat = (data.cell_index.cpu(), data.cell_size.cpu(), data.cell_type.cpu())
-        cells = domain_cells(split_cells(*flat))
+        cells = _convex(linear_cells(domain_cells(split_cells(*flat)), stored), stored)
     if not cells and data.face is not None and data.face.numel():
         if data.face.size(0) != 3:
             raise ValueError("data.face must be [3, m]. Give other cells to pygno.from_cells.")
@@ -131,6 +132,13 @@ def _first_ball(pos: Tensor, queries: Tensor, radius: float, capacity: float) ->
         if (first <= i).sum() > 2 * capacity:
             return first.clamp(max=i)  # no later ball can fit, so this one may take the rest
     return first
+
+
+def _convex(cells: dict[str, Tensor], pos: Tensor) -> dict[str, Tensor]:
+    """The same cells, or all of them as triangles if any is a concave quad."""
+    if "quad" in cells and is_concave(pos, cells["quad"]).any():
+        return {"triangle": surface_triangles(cells, pos)}
+    return cells
 
 
 def _simplices(pos: Tensor) -> dict[str, Tensor]:

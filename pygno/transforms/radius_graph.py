@@ -5,6 +5,7 @@ from torch_geometric.transforms import BaseTransform
 
 from pygno.ops.geometry import Period, check_radius
 from pygno.ops.search import MAX_EDGES, radius_graph
+from pygno.transforms.transform import describe
 
 
 class RadiusGraph(BaseTransform):
@@ -29,6 +30,4 @@ class RadiusGraph(BaseTransform):
         return data
 
     def __repr__(self) -> str:
-        # PyG keys its caches on this, so it must hold every digit.
-        period = self.period.tolist() if hasattr(self.period, "tolist") else self.period  # type: ignore[union-attr]
-        return f"{type(self).__name__}({self.radius!r}, period={period!r})"
+        return describe(self)

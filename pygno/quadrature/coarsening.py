@@ -1,0 +1,98 @@
+"""Merges the points of each small cell of space into one."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Coarsening(NamedTuple):
+    """``k`` coarse points, sorted by sample and cell, and how ``n`` fine ones make them up.
+
+    Attributes:
+        pos: The centre of mass of each cell's points, ``[k, d]``.
+        quad_weight: The sum of their weights, ``[k]``.
+        batch: Their sample, ``[k]``.
+        cluster: The coarse point of each fine one, ``[n]``.
+        share: Each fine point's fraction of its cell's weight, ``[n]``, in float64.
+    """
+
+    pos: Tensor
+    quad_weight: Tensor
+    batch: Tensor
+    cluster: Tensor
+    share: Tensor
+
+    def mean(self, x: Tensor) -> Tensor:
+        """Each cell's weighted mean of ``[..., n, c]``, ``[..., k, c]``. It keeps the integral."""
+        return _mean(x, self.share, self.cluster, len(self.pos))
+
+
+def coarsen(
+    pos: Tensor, quad_weight: Tensor, size: float | Sequence[float], batch: Tensor | None = None
+) -> Coarsening:
+    r"""One point for each cell :math:`[ih, (i + 1)h)` of a lattice that holds any of a sample's.
+
+    The coarse rule is exact for linear functions wherever the fine one is, so it adds an error of
+    :math:`O(h^2)`. The result is differentiable in ``pos`` and ``quad_weight``. A cell whose
+    points all weigh nothing gives their plain mean, again with no weight.
+
+    Args:
+        pos: Coordinates, ``[n, d]``.
+        quad_weight: Quadrature weights, ``[n]``.
+        size: The side :math:`h` of a cell, for all axes or for each.
+        batch: The sample that each point belongs to, ``[n]``.
+    """
+    batch = pos.new_zeros(len(pos), dtype=torch.long) if batch is None else batch
+    if pos.dim() != 2 or quad_weight.shape != (len(pos),) or batch.shape != (len(pos),):
+        raise ValueError(
+            "pos must be [n, d], and quad_weight and batch [n], but they are "
+            f"{list(pos.shape)}, {list(quad_weight.shape)} and {list(batch.shape)}."
+        )
+    if not (quad_weight.isfinite() & (quad_weight >= 0)).all():
+        raise ValueError("quad_weight must be finite and not negative.")
+    cluster = _rank(torch.column_stack([batch, _lattice_cell(pos, size)]))
+    count = cluster.bincount()
+    weight = quad_weight.double()
+    total = weight.new_zeros(len(count)).index_add(0, cluster, weight)
+    weighty = total > 0
+    share = torch.where(weighty[cluster], weight, 1) / torch.where(weighty, total, count)[cluster]
+    return Coarsening(
+        _mean(pos, share, cluster, len(count)),
+        total.to(torch.result_type(quad_weight, 1.0)),
+        batch.new_empty(len(count)).scatter(0, cluster, batch),
+        cluster,
+        share,
+    )
+
+
+def _mean(x: Tensor, share: Tensor, cluster: Tensor, k: int) -> Tensor:
+    # A point without weight has no influence, even if its value is NaN.
+    terms = share.unsqueeze(1) * x.masked_fill((share == 0).unsqueeze(1) & ~x.isfinite(), 0)
+    mean = terms.new_zeros(*x.shape[:-2], k, x.size(-1)).index_add(-2, cluster, terms)
+    return mean.to(torch.result_type(x, 1.0))
+
+
+def _lattice_cell(pos: Tensor, size: float | Sequence[float]) -> Tensor:
+    side = torch.as_tensor(size, dtype=torch.float64, device=pos.device)
+    if side.shape not in ((), (pos.size(1),)) or not (side.isfinite() & (side > 0)).all():
+        raise ValueError(f"size must be one positive number or {pos.size(1)}, not {size!r}.")
+    cell = (pos.detach().double() / side).floor()
+    if not (cell.abs() < 2**53).all():
+        raise ValueError(f"pos must be finite, and within 2**53 cells of size {size!r} of zero.")
+    return cell.long()
+
+
+def _rank(rows: Tensor) -> Tensor:
+    """The place of each row ``[n, k]`` among the distinct rows, in lexicographic order."""
+    if not len(rows):
+        return rows[:, 0]
+    rows = rows - rows.amin(0)
+    radix = (rows.amax(0) + 1).tolist()
+    if math.prod(radix) >= 2**63:
+        return rows.unique(dim=0, return_inverse=True)[1]
+    # Sorting numbers is many times faster than sorting rows.
+    stride = rows.new_tensor([math.prod(radix[axis + 1 :]) for axis in range(len(radix))])
+    return (rows * stride).sum(1).unique(return_inverse=True)[1]

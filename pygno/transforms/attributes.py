@@ -1,0 +1,126 @@
+"""Which attributes of a sample lie on its nodes, and which go stale when those change."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pygno.data import cell_field_key, point_field_key
+
+CELLS = ("cell_index", "cell_size", "cell_type")
+BOUNDARY = ("boundary_mask", "boundary_distance")
+_EDGES = ("edge_index", "edge_attr", "edge_weight", "edge_type", "adj", "adj_t")
+_APART = (*_EDGES, "face", "origin", "latent_pos", "latent_quad_weight", "latent_batch")
+
+
+def pos_of(data: Data) -> Tensor:
+    pos = data.pos
+    if not isinstance(pos, Tensor) or pos.dim() != 2 or not pos.is_floating_point():
+        raise ValueError("data.pos must be a floating tensor of shape [n, d].")
+    if not (len(pos) and pos.isfinite().all()):
+        raise ValueError("data.pos must be finite and not empty.")
+    return pos
+
+
+def weight_of(data: Data) -> Tensor:
+    if "quad_weight" not in data:
+        raise ValueError("data has no quad_weight. Apply pygno.transforms.ComputeWeights first.")
+    weight, n = data.quad_weight, len(pos_of(data))
+    if weight.shape != (n,):
+        raise ValueError(
+            f"quad_weight has the shape {list(weight.shape)} for {n} points. If another "
+            "transform changed the points, apply pygno.transforms.ComputeWeights after it."
+        )
+    if not (weight.isfinite().all() and weight.min() >= 0 and weight.max() > 0):
+        raise ValueError("quad_weight must be finite, not negative, and not all zero.")
+    return weight
+
+
+def bounding_box(data: Data) -> tuple[Tensor, Tensor]:
+    """The corners of the box around the domain, in float64. Points without weight are not in it."""
+    pos = pos_of(data).double()
+    low, high = (pos[weight_of(data) > 0] if "quad_weight" in data else pos).aminmax(dim=0)
+    return low, high
+
+
+def node_values(data: Data) -> dict[str, Tensor]:
+    """Whatever has a row for each node, other than ``pos`` and ``quad_weight``."""
+    others = ("cell_", "query_") if "query_pos" in data else ("cell_",)
+    return {
+        key: torch.as_tensor(value)
+        for key, value in data
+        if isinstance(value, Tensor)
+        or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
+        if value.shape[:1] == data.pos.shape[:1] and not _numbers_nodes(key)
+        if key not in (*_APART, "pos", "quad_weight") and not key.startswith(others)
+    }
+
+
+def cell_values(data: Data) -> dict[str, Tensor]:
+    return {key: value for key, value in data if key.startswith("cell_") and key not in CELLS}
+
+
+def key_of(data: Data, name: str) -> str:
+    """The attribute that holds a field or group. The file's name for it comes first."""
+    for key in (point_field_key(name), name, cell_field_key(name), f"group_{name}"):
+        if isinstance(data.get(key), Tensor):
+            return key
+    points = [key.removeprefix("field_") for key in node_values(data)]
+    cells = [key.removeprefix("cell_").removeprefix("field_") for key in cell_values(data)]
+    raise ValueError(
+        f"data has no field {name!r}. Its point fields are {points} and its cell fields {cells}."
+    )
+
+
+def names_of(names: str | Sequence[str], argument: str) -> list[str]:
+    listed = [names] if isinstance(names, str) else names
+    if not isinstance(listed, Sequence) or not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"{argument} must be a field's name or a list of names, not {names!r}.")
+    return list(listed)
+
+
+def is_label(value: Tensor) -> bool:
+    """Whether these are integers or a mask, which have no mean."""
+    return not (value.is_floating_point() or value.is_complex())
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """Rows of length one. Zero rows stay zero."""
+    length = vectors.norm(dim=1, keepdim=True)
+    return vectors / torch.where(length > 0, length, 1)
+
+
+def drop(data: Data, *keys: str) -> None:
+    for key in keys:
+        del data[key]
+
+
+def drop_edges(data: Data) -> None:
+    on_nodes = node_values(data)
+    named = [key for key, _ in data if key.startswith("edge_") and key not in on_nodes]
+    drop(data, *_EDGES, *named)
+
+
+def replace_nodes(
+    data: Data, pos: Tensor, quad_weight: Tensor, carry: Callable[[Tensor], Tensor]
+) -> Data:
+    """Makes ``data`` a cloud of other points, to which ``carry`` takes the values at the nodes."""
+    values = node_values(data)
+    drop_edges(data)
+    stale = [key for key, _ in data if _numbers_nodes(key) or key.startswith("face")]
+    had_cells, dtype = "cell_index" in data, data.pos.dtype
+    drop(data, *stale, *cell_values(data), "num_nodes")
+    data.pos = pos.to(dtype)
+    data.quad_weight = quad_weight.to(data.get("quad_weight", data.pos).dtype)
+    data.update({key: carry(value) for key, value in values.items()})
+    if had_cells:  # so that it still shares a batch with meshes
+        none = pos.new_empty(0, dtype=torch.long)
+        data.update(dict.fromkeys(CELLS, none) | {"face": none.view(3, 0)})
+    return data
+
+
+def _numbers_nodes(key: str) -> bool:
+    """Whether batching takes this attribute for numbers of nodes."""
+    return "index" in key and not key.startswith(("field_", "group_"))

@@ -1,0 +1,92 @@
+"""Halves some cells of a mesh, and cuts their neighbours to match."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pygno.cells.lattices import SIDES
+from pygno.quadrature.boundary import _FACETS
+from pygno.quadrature.subdivision import Midpoints, children
+
+_CONES = {"line": "triangle", "triangle": "tetra", "quad": "pyramid"}
+
+
+class Block(NamedTuple):
+    """Linear cells ``[m, k]`` of one kind, and the cell that each was cut from, ``[m]``."""
+
+    kind: str
+    nodes: Tensor
+    parent: Tensor
+
+    def select(self, mask: Tensor) -> "Block":
+        return Block(self.kind, self.nodes[mask], self.parent[mask])
+
+
+class Splitting:
+    """The nodes and cells of a mesh in which some cells are halved and no node hangs.
+
+    A cell is halved if all the nodes for that are there, and left whole if none is. Any other
+    becomes cones from its centre to the pieces of its sides, which are cut by the same rule. So
+    a side is cut alike from both of its cells.
+
+    Args:
+        n: The number of nodes.
+        blocks: All the cells.
+        chosen: Those that must be halved.
+    """
+
+    def __init__(self, n: int, blocks: Iterable[Block], chosen: Iterable[Block]) -> None:
+        self._n = n
+        self._midpoints = Midpoints(n, [(block.kind, block.nodes) for block in chosen])
+        self._centres: dict[tuple[int, ...], int] = {}
+        self.blocks = joined(piece for block in blocks for piece in self.split(block))
+
+    def split(self, block: Block) -> Iterator[Block]:
+        """The pieces of cells of the mesh, or of their sides."""
+        if block.kind == "vertex":
+            yield block
+            return
+        nodes = self._midpoints.of(block.kind, block.nodes)
+        halved, touched = (nodes >= 0).all(1), (nodes >= self._n).any(1)
+        for kind, index in children(block.kind, nodes[halved]):
+            yield Block(kind, index, block.parent[halved])
+        yield block.select(~halved & ~touched)
+        if (~halved & touched).any():
+            yield from self._cones(block.select(~halved & touched))
+
+    def interpolate(self, values: Tensor, combine: Callable[..., Tensor] = torch.mean) -> Tensor:
+        """Values ``[n, ...]`` at all nodes. A new one combines those of the corners around it."""
+        centres = values.new_empty(len(self._centres), *values.shape[1:])
+        for k in set(map(len, self._centres)):
+            corners = [key for key in self._centres if len(key) == k]
+            rows = [self._centres[key] for key in corners]
+            centres[rows] = combine(values[torch.tensor(corners)], 1)
+        return torch.cat([self._midpoints.interpolate(values, combine), centres])
+
+    def _cones(self, block: Block) -> Iterator[Block]:
+        keys = map(tuple, block.nodes.sort().values.tolist())
+        numbers = [self._centres.setdefault(key, len(self._centres)) for key in keys]
+        centre = len(self._midpoints) + block.nodes.new_tensor(numbers)
+        rows = torch.arange(len(centre), device=centre.device)
+        for side in _FACETS[block.kind].split():
+            corners = block.nodes[:, list(map(int, side))]
+            for kind, base, row in self.split(Block(SIDES[len(side)], corners, rows)):
+                # A side faces out of its cell, and the base of a solid faces its apex.
+                base = base if kind == "line" else base.flip(1)
+                yield Block(
+                    _CONES[kind], torch.column_stack([base, centre[row]]), block.parent[row]
+                )
+
+
+def joined(blocks: Iterable[Block]) -> list[Block]:
+    """One block for each kind that has cells."""
+    kinds: dict[str, list[Block]] = {}
+    for block in blocks:
+        if len(block.nodes):
+            kinds.setdefault(block.kind, []).append(block)
+    return [
+        Block(kind, torch.cat([b.nodes for b in same]), torch.cat([b.parent for b in same]))
+        for kind, same in kinds.items()
+    ]
