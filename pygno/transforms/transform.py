@@ -36,7 +36,7 @@ class Transform(BaseTransform):
 
 def describe(transform: BaseTransform) -> str:
     """The call that makes a transform. PyG keys its caches on this, so it holds every digit."""
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for name, parameter in inspect.signature(type(transform)).parameters.items():
         value = getattr(transform, name)
         arguments.update(value if parameter.kind is parameter.VAR_KEYWORD else {name: value})

@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,3 +83,11 @@ def test_the_latent_grid_is_the_midpoint_rule_on_a_box():
     assert fixed[0, 1].tolist() == [1, 3]
     with pytest.raises(ValueError, match="outside"):
         T.LatentGrid(2, (0, 0.5))(block("quad"))
+
+
+def test_the_example_in_the_manual_runs(monkeypatch):
+    root = Path(__file__).parents[2]
+    monkeypatch.chdir(root)
+    manual, names = (root / "docs/transforms.md").read_text(encoding="utf-8"), {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    assert len(names["out"]) == len(names["batch"].query_pos) > len(names["batch"].pos)
