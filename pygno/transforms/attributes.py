@@ -74,6 +74,13 @@ def key_of(data: Data, name: str) -> str:
     )
 
 
+def normals(data: Data) -> dict[str, Tensor]:
+    """The normals on the nodes, cells and queries. In a plane they may have three components."""
+    shapes = (data.pos.shape[1:], (max(data.pos.size(1), 3),))
+    found = {key: data[key] for key in ("normal", "cell_normal", "query_normal") if key in data}
+    return {key: v for key, v in found.items() if v.is_floating_point() and v.shape[1:] in shapes}
+
+
 def names_of(names: str | Sequence[str], argument: str) -> list[str]:
     listed = [names] if isinstance(names, str) else names
     if not isinstance(listed, Sequence) or not all(isinstance(name, str) for name in listed):

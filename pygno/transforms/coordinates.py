@@ -14,6 +14,7 @@ from pygno.transforms.attributes import (
     drop_edges,
     key_of,
     names_of,
+    normals,
     pos_of,
     unit,
     weight_of,
@@ -36,7 +37,7 @@ class Scale(Transform):
     def __init__(self, factor: float | Sequence[float], *, dim: int | None = None) -> None:
         if not all(0 < f < math.inf for f in torch.as_tensor(factor, dtype=torch.float64).view(-1)):
             raise ValueError(f"factor must be positive and finite, not {factor!r}.")
-        self.factor, self.dim = factor, dim if dim is None else check_count(dim, "dim")
+        self.factor, self.dim = factor, dim if dim is None else check_count(dim, "dim", 0)
 
     def forward(self, data: Data) -> Data:
         pos = pos_of(data)
@@ -61,7 +62,7 @@ class NormalizeCoordinates(Transform):
     """
 
     def __init__(self, bounds: Box | None = None, *, dim: int | None = None) -> None:
-        self.bounds, self.dim = bounds, dim if dim is None else check_count(dim, "dim")
+        self.bounds, self.dim = bounds, dim if dim is None else check_count(dim, "dim", 0)
 
     def forward(self, data: Data) -> Data:
         pos = pos_of(data)
@@ -112,7 +113,7 @@ class Rotate(Transform):
         cross = torch.linalg.cross(torch.eye(3, dtype=torch.float64), self._direction[None])
         turn = torch.linalg.matrix_exp(angle * cross).to(pos.device)
         keys = {key for name in self.fields for key in _keys(data, name)} - {*_POINTS}
-        for key in keys | ({"normal"} if "normal" in data else set()):
+        for key in keys | set(normals(data)):
             data[key] = _turned(data[key], turn, d, key)
         return _move(data, turn[:d, :d])
 
@@ -146,8 +147,8 @@ def _stretch(data: Data, factor: Tensor, dim: int | None) -> Data:
         data.latent_quad_weight = data.latent_quad_weight * factor.prod()
     if not (factor == factor[0]).all():
         drop(data, "boundary_distance")
-        if "normal" in data:
-            data.normal = unit(_tilted(data.normal, factor)).to(data.normal.dtype)
+        for key, normal in normals(data).items():
+            data[key] = unit(_tilted(normal, factor)).to(normal.dtype)
     elif "boundary_distance" in data:
         data.boundary_distance = data.boundary_distance * factor[0]
     return data
@@ -156,19 +157,25 @@ def _stretch(data: Data, factor: Tensor, dim: int | None) -> Data:
 def _growth(data: Data, factor: Tensor, dim: int | None) -> Tensor:
     """The ratio of new to old measure: one number, or one for each node."""
     d, cells = len(factor), dim_of(data)
-    dim = cells or dim or (1 if d == 1 else None)
+    # On a line the weights are lengths, unless they count the ends that ExtractBoundary left.
+    if cells or (dim is None and d == 1 and not len(data.get("cell_size", ()))):
+        dim = cells or 1
     if dim is None or dim > d:
         raise ValueError(
-            f"the weights of a cloud may be lengths, areas or volumes. Say which with dim= (1 to "
+            f"the weights of a cloud may be lengths, areas or volumes. Say which with dim= (0 to "
             f"{d}), or scale it before ComputeWeights, Subsample and Coarsen."
         )
-    if dim == d or (factor == factor[0]).all():
+    if dim in (0, d) or (factor == factor[0]).all():
         return factor[:dim].prod()
     if cells:
         pos, domain = data.pos.double(), domain_of(data)
         old = node_weights(pos, domain)
         return node_weights(pos * factor, domain) / torch.where(old > 0, old, 1)
-    if dim == d - 1 and "normal" in data and data.normal[data.quad_weight > 0].any(1).all():
+    if (
+        dim == d - 1
+        and "normal" in normals(data)
+        and data.normal[data.quad_weight > 0].any(1).all()
+    ):
         return factor.prod() * _tilted(unit(data.normal.double()), factor).norm(dim=1)  # Nanson
     raise ValueError(
         "unequal factors stretch a curve or surface according to its direction, which this cloud "

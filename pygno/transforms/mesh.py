@@ -18,6 +18,7 @@ from pygno.transforms.attributes import (
     cell_values,
     drop,
     key_of,
+    normals,
     pos_of,
     replace_nodes,
     unit,
@@ -101,11 +102,11 @@ def replace_mesh(
     weight = cell_weights(pos, domain) if dim else pos.new_ones(len(pos))  # points are counted
     fields = {key: value[parent] for key, value in cell_values(data).items()}
     # A solid has normals only on its boundary, so they do not carry over to other nodes.
-    drop(data, *BOUNDARY, *(["normal"] if dim == pos.size(1) else []))
+    drop(data, *BOUNDARY, *({"normal"} & set(normals(data)) if dim == pos.size(1) else ()))
     replace_nodes(data, pos, weight, carry).update(fields)
     data.update(dict(zip(CELLS, cells, strict=True)))
     data.face = surface_triangles(domain, pos).T.contiguous()
-    if "normal" in data:
+    if "normal" in normals(data):
         data.normal = unit(data.normal)
     return data
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.quadrature.coarsening import coarsen
-from pygno.transforms.attributes import pos_of, replace_nodes, unit, weight_of
+from pygno.transforms.attributes import normals, pos_of, replace_nodes, unit, weight_of
 from pygno.transforms.merging import merge
 from pygno.transforms.transform import Transform, check_count
 
@@ -56,7 +56,9 @@ class Coarsen(Transform):
     """
 
     def __init__(self, size: float | Sequence[float]) -> None:
-        if not all(0 < side < math.inf for side in torch.as_tensor(size).double().view(-1)):
+        if not all(
+            0 < side < math.inf for side in torch.as_tensor(size, dtype=torch.float64).view(-1)
+        ):
             raise ValueError(f"size must be positive and finite, not {size!r}.")
         self.size = size
 
@@ -67,7 +69,7 @@ class Coarsen(Transform):
         replace_nodes(
             data, coarse.pos, coarse.quad_weight, lambda value: merge(value[used], coarse)
         )
-        if "normal" in data:
+        if "normal" in normals(data):
             data.normal = unit(data.normal)
         return data
 

@@ -51,9 +51,9 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def check_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
-        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
     return int(value)
 
 
@@ -110,9 +110,16 @@ def _split(batch: Data, key: str, value: Any, sizes: list[int]) -> list[Tensor]:
         value = value.as_tensor() if isinstance(value, EdgeIndex) else value
         sample, start = batch.batch[value[0]], torch.tensor([0, *sizes]).cumsum(0).tolist()
         return [value[:, sample == i] - start[i] for i in range(len(sizes))]
-    if isinstance(value, Tensor) and value.shape[:1] == batch.batch.shape:
-        return list(value.split(sizes))
+    owner = batch.batch
+    if key.startswith("query_") and "query_pos" in batch:
+        owner = batch.get("query_batch")
+    if isinstance(value, Tensor) and owner is not None and value.shape[:1] == owner.shape:
+        parts = [value[owner == i] for i in range(len(sizes))]
+        if key == "query_batch" and all(map(len, parts)):
+            return [torch.zeros_like(part) for part in parts]
+        if not batch.__inc__(key, value):  # or batching would shift it a second time
+            return parts
     raise ValueError(
-        f"{key!r} was set on the batch and has no row per node, so it cannot be shared out among "
-        "the samples. Transform the samples before batching them."
+        f"{key!r} was set on the batch and cannot be shared out among its "
+        "samples. Transform the samples before batching them."
     )

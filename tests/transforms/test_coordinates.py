@@ -97,3 +97,18 @@ def test_named_vectors_and_tensors_turn():
 def test_bad_arguments_are_named(make):
     with pytest.raises(ValueError, match=r"factor|axis|bounds|size|num_points|resolution"):
         make()(block("quad"))
+
+
+def test_the_ends_of_a_line_are_not_lengths():
+    ends = T.ExtractBoundary()(block("line"))
+    assert T.Scale(2, dim=0)(ends).quad_weight.tolist() == [1, 1]
+    with pytest.raises(ValueError, match="dim="):
+        T.Scale(2)(ends)
+    assert T.Scale(2)(cloud_of(block("line"))).quad_weight.sum() == pytest.approx(2)
+
+
+def test_normals_turn_wherever_they_lie_and_only_if_they_are_vectors():
+    mesh = block("quad", 1).update({"normal": torch.ones(4), "cell_normal": torch.eye(2)[:1]})
+    turned = T.Rotate(90)(mesh)
+    assert turned.cell_normal[0].tolist() == pytest.approx([0, 1])
+    assert T.Coarsen(9)(T.Refine()(mesh)).normal.tolist() == [1]

@@ -91,3 +91,14 @@ def test_the_example_in_the_manual_runs(monkeypatch):
     manual, names = (root / "docs/transforms.md").read_text(encoding="utf-8"), {}
     exec(manual.split("```python")[1].split("```")[0], names)
     assert len(names["out"]) == len(names["batch"].query_pos) > len(names["batch"].pos)
+
+
+def test_queries_set_on_a_batch_stay_with_their_samples():
+    batch = next(iter(DataLoader([block("quad")] * 2, batch_size=2)))
+    batch.query_pos = torch.rand(32, 2)
+    with pytest.raises(ValueError, match="before batching"):
+        T.Scale(2)(batch)
+    batch.query_batch = (torch.arange(32) >= 3).long()
+    scaled = T.Scale(2)(batch)
+    assert torch.equal(scaled.query_batch, batch.query_batch)
+    assert torch.equal(scaled.query_pos, 2 * batch.query_pos)
