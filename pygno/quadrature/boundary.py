@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from pygno.cells.elements import ELEMENTS, Element
 from pygno.cells.lattices import CORNERS, SIDES, node_numbers, on_side
 from pygno.cells.storage import split_cells
-from pygno.quadrature.cells import distinct, domain_cells, node_weights
+from pygno.quadrature.cells import domain_cells, first_copies, node_weights
 from pygno.quadrature.inputs import Array, as_mask, stored_cells
 from pygno.quadrature.linear import CHAINS, as_blocks, linear_cells
 from pygno.quadrature.orders import converges
@@ -83,12 +83,11 @@ def boundary_cells(cells: Mapping[str, Any], mask: Tensor | None = None) -> dict
         sides = torch.cat(parts)
         if not len(sides):
             continue
-        element = ELEMENTS[kind]
-        keep = distinct(sides, element) & distinct(sides.flip(0), element).flip(0)
-        if mask is not None and kind in blocks:
-            listed = ~distinct(torch.cat([blocks[kind], sides]), element)[len(blocks[kind]) :]
-            keep |= listed & distinct(sides, element)
-        if keep.any():
+        listed = blocks[kind] if mask is not None and kind in blocks else sides[:0]
+        first = first_copies(torch.cat([sides, listed]), ELEMENTS[kind])
+        own, named = np.split(first, [len(sides)])
+        keep = np.union1d(np.flatnonzero(np.bincount(own) == 1), named[named < len(sides)])
+        if len(keep):
             boundary[kind] = sides[keep]
     return boundary
 

@@ -17,8 +17,9 @@ from pygno.quadrature.orders import converges
 from pygno.quadrature.polygons import polygon_shares
 from pygno.quadrature.polyhedra import polyhedron_shares
 
-# Nodes or quadrature points in one pass: few enough that the temporaries stay in the cache.
-_CHUNK = 1 << 16
+# Nodes or quadrature points in one pass: few enough to stay in the cache, and for torch to use
+# one thread. On a busy machine, thousands of short parallel steps each wait for a core.
+_CHUNK = 32_000
 
 
 def domain_cells(cells: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -120,23 +121,30 @@ def _shares(
 
 def distinct(index: Tensor, element: Element) -> Tensor:
     """A mask of the first of each set of cells that have the same nodes, in any order."""
+    first = first_copies(index, element)
+    return torch.from_numpy(first == np.arange(len(first))).to(index.device)
+
+
+def first_copies(index: Tensor, element: Element) -> np.ndarray:
+    """For each cell, the number of the first one that has the same nodes, ``[m]``."""
     rows = index.cpu().numpy()
     if element.shape in CHAINS:  # whose nodes make another cell in another order
         rows = np.where(rows[:, :1] > rows[:, -1:], rows[:, ::-1], rows)
-    elif element.shape == "polyhedron":  # which repeats whichever nodes its faces start at
+        return np.take(*np.unique(rows, axis=0, return_index=True, return_inverse=True)[1:]).ravel()
+    if element.shape == "polyhedron":  # which repeats whichever nodes its faces start at
         rows = np.sort(rows)
         rows[:, 1:][rows[:, 1:] == rows[:, :-1]] = 0
-    # Sorting a hash is many times faster than sorting the rows, and leaves few to compare.
+    # Sorting a hash is many times faster than sorting the rows.
     salt = np.random.default_rng(0).integers(1 << 63, size=rows.max() + 1)
-    key = np.empty(len(rows), dtype=np.int64)
-    for i in range(0, len(rows), _CHUNK):
-        key[i : i + _CHUNK] = salt[rows[i : i + _CHUNK]] @ np.ones(rows.shape[1], dtype=np.int64)
+    ones = np.ones(rows.shape[1], dtype=np.int64)
+    key = np.concatenate([salt[rows[i : i + _CHUNK]] @ ones for i in range(0, len(rows), _CHUNK)])
+    first = np.arange(len(rows))
     ordered = np.sort(key)
-    shared = ordered[1:][ordered[1:] == ordered[:-1]]
-    keep = np.ones(len(rows), dtype=bool)
-    if len(shared):
-        keep = ~np.isin(key, shared)
-        suspects = np.flatnonzero(~keep)
-        alike = rows[suspects] if element.shape in CHAINS else np.sort(rows[suspects])
-        keep[suspects[np.unique(alike, axis=0, return_index=True)[1]]] = True
-    return torch.from_numpy(keep).to(index.device)
+    is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    if not is_new.all():
+        order = key.argsort()
+        first[order] = np.minimum.reduceat(order, np.flatnonzero(is_new))[is_new.cumsum() - 1]
+        later = np.flatnonzero(first != np.arange(len(rows)))
+        collided = later[(np.sort(rows[later]) != np.sort(rows[first[later]])).any(1)]
+        first[collided] = collided
+    return first

@@ -27,16 +27,16 @@ def cell_centers(data: Data) -> tuple[Tensor, Tensor]:
     """
     found = list(blocks(stored_cells(data)))
     dim = max(ELEMENTS[name].dim for name, _, _ in found)
-    pos = data.pos.double()
-    coordinates = pos.T.contiguous()
+    coordinates = data.pos.double().T.contiguous()
     centers, weights = [], []
     for name, _, index in found:
         measures = []
         for nodes, share in cell_shares(coordinates, name, index, positive=False):
             measure = share.sum(0)
             fraction = torch.where(measure > 0, share, 1)
-            offset = (fraction[..., None] * (pos[nodes] - pos[nodes[0]])).sum(0)
-            centers.append(pos[nodes[0]] + offset / fraction.sum(0)[:, None])
+            fraction = fraction / fraction.sum(0)
+            axes = [axis.take(nodes) for axis in coordinates]
+            centers.append(torch.stack([x[0] + (fraction * (x - x[0])).sum(0) for x in axes], 1))
             measures.append(measure.clamp(min=0))
         counts = distinct(index, ELEMENTS[name]) & (ELEMENTS[name].dim == dim)
         weights.append(torch.cat(measures) * counts)

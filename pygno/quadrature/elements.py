@@ -36,6 +36,11 @@ class Rule:
     def dim(self) -> int:
         return self.gradient.shape[0]
 
+    @property
+    def is_simplex(self) -> bool:
+        """Whether the Jacobian is constant: the edges from the first node."""
+        return len(self.weight) == 1
+
     @cached_property
     def is_positive(self) -> bool:
         """Whether every shape function has a positive integral."""

@@ -19,9 +19,10 @@ def shape_integrals(nodes: Sequence[Tensor], rule: Rule, positive: bool) -> tupl
             triangle, share the cell's measure in proportion to :math:`\int N_i^2` instead.
     """
     jacobian = _jacobian(nodes, rule)
-    share = jacobian.new_tensor(rule.value.T * rule.weight) @ jacobian
-    if len(rule.weight) == 1:
-        return share, 0
+    value = jacobian.new_tensor(rule.value.T * rule.weight)
+    if rule.is_simplex:
+        return value * jacobian, 0
+    share = value @ jacobian
     if positive and not (rule.is_positive and (share > 0).all()):
         square = jacobian.new_tensor(rule.value.T**2 * rule.weight) @ jacobian.abs()
         keep = (share > 0).all(0) & rule.is_positive
@@ -43,7 +44,8 @@ def _jacobian(nodes: Sequence[Tensor], rule: Rule) -> Tensor:
     """
     gradient = nodes[0].new_tensor(rule.gradient)
     # Measured from its first node, a cell far from the origin loses no digits.
-    tangents = [gradient @ (axis - axis[:1]) for axis in nodes]
+    edges = [axis - axis[:1] for axis in nodes]
+    tangents = [edge[1:, None] if rule.is_simplex else gradient @ edge for edge in edges]
     # The minors keep the digits of a sliver that the Gram determinant would cancel.
     minors = [_determinant(rows) for rows in itertools.combinations(tangents, rule.dim)]
     if len(minors) == 1:
@@ -52,11 +54,11 @@ def _jacobian(nodes: Sequence[Tensor], rule: Rule) -> Tensor:
         blade = torch.stack(minors, dim=-1)
         size = torch.linalg.vector_norm(blade, dim=-1)
         # A curved line or surface may turn through any angle without folding.
-        if len(rule.weight) == 1 or rule.is_curved:
+        if rule.is_simplex or rule.is_curved:
             return size
         largest = blade.take_along_dim(size.max(0).indices[None, :, None], dim=0)
         signed = torch.where((blade * largest).sum(-1) < 0, -size, size)
-    if len(rule.weight) == 1:
+    if rule.is_simplex:
         return signed.abs()
     return torch.where(signed.new_tensor(rule.weight) @ signed < 0, -signed, signed)
 

@@ -37,7 +37,7 @@ def widest_gap(simplices: np.ndarray, radius: np.ndarray) -> np.ndarray:
         excess = averaged(excess).mean(0)
     irregularity = np.maximum(excess, overall)
     # Fitted so that regular and uniformly random clouds of one to three dimensions stay whole.
-    power = 1 + 5 / (len(corners) - 1) ** 2
+    power = 6 if len(corners) == 2 else 2.25
     limit = 1.8 * np.exp(log_spacing.max(0) + power * irregularity)
     # Every point keeps its smallest simplex, and so some weight.
     return np.where((smallest[simplices] == radius[:, None]).any(1), np.inf, limit)

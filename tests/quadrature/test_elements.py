@@ -56,7 +56,9 @@ def test_nodes_and_shape_functions_are_those_of_vtk(kind):
     assert_allclose(ours[mesh.cell_index], expected, atol=1e-7)
 
 
-@pytest.mark.parametrize("kind", ["tetra10", "hexahedron20", "hexahedron27", "wedge15", "pyramid13"])
+@pytest.mark.parametrize(
+    "kind", ["tetra10", "hexahedron20", "hexahedron27", "wedge15", "pyramid13"]
+)
 def test_gmsh_order_is_the_one_that_meshio_knows(kind):
     (expected,) = _gmsh_to_meshio_order(kind, [range(ELEMENTS[kind].nodes)])
     assert from_gmsh_order(kind).tolist() == expected.tolist()
