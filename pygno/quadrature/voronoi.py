@@ -42,17 +42,17 @@ def _signed_shares(corners: np.ndarray) -> np.ndarray:
     the centre's barycentric coordinates. Each cone is shared as its facet is.
     """
     m, k, dim = corners.shape
-    fraction = {(i,): np.eye(k)[i] for i in range(k)}
+    fraction: dict[tuple[int, ...], np.ndarray] = {(i,): np.eye(k)[i] for i in range(k)}
     for size in range(2, k + 1):
         for face in itertools.combinations(range(k), size):
             edges = corners[:, face[1:]] - corners[:, face[:1]]
             # Through a QR factorisation, since the Gram matrix would square the condition.
-            r = np.linalg.qr(edges.transpose(0, 2, 1), mode="r")
+            r = np.asarray(np.linalg.qr(edges.transpose(0, 2, 1), mode="r"))
             half = (edges**2).sum(2, keepdims=True) / 2
             centre = np.linalg.solve(r, np.linalg.solve(r.transpose(0, 2, 1), half))[..., 0]
             cones = np.column_stack([1 - centre.sum(1), centre])
             facets = [fraction[face[:i] + face[i + 1 :]] for i in range(size)]
-            fraction[face] = sum(cones[:, [i]] * facet for i, facet in enumerate(facets))
+            fraction[face] = np.sum([cones[:, [i]] * f for i, f in enumerate(facets)], axis=0)
     volume = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])) / math.factorial(dim)
     return volume.reshape(m, 1) * fraction[tuple(range(k))]
 
