@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from pygno import nn, ops, testing, transforms
 from pygno.data import MeshData
-from pygno.io import MeshError, read
+from pygno.io import MeshError, from_meshio, from_pyvista, from_trimesh, read, write
 from pygno.ops import radius_graph, use_backend
 from pygno.quadrature import from_cells, from_points
 from pygno.refinement import radius_study, refinement_study
@@ -15,7 +15,10 @@ __all__ = [
     "MeshData",
     "MeshError",
     "from_cells",
+    "from_meshio",
     "from_points",
+    "from_pyvista",
+    "from_trimesh",
     "nn",
     "ops",
     "radius_graph",
@@ -25,4 +28,5 @@ __all__ = [
     "testing",
     "transforms",
     "use_backend",
+    "write",
 ]

@@ -1,5 +1,25 @@
-"""Mesh files as ``MeshData``."""
+"""Mesh files, and the meshes of other libraries, as ``MeshData`` and back."""
 
-from pygno.io.reading import MeshError, read
+from pygno.io.contents import MeshError
+from pygno.io.conversion import (
+    from_meshio,
+    from_pyvista,
+    from_trimesh,
+    to_meshio,
+    to_pyvista,
+    to_trimesh,
+)
+from pygno.io.reading import read
+from pygno.io.writing import write
 
-__all__ = ["MeshError", "read"]
+__all__ = [
+    "MeshError",
+    "from_meshio",
+    "from_pyvista",
+    "from_trimesh",
+    "read",
+    "to_meshio",
+    "to_pyvista",
+    "to_trimesh",
+    "write",
+]

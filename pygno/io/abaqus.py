@@ -1,56 +1,81 @@
-"""Abaqus input files, through meshio."""
+"""Abaqus input. meshio knows no parts, keeps only the last *NODE and stops at a comment."""
 
-import io
-import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import meshio
+import numpy as np
+from scipy.spatial.transform import Rotation
 
-from pygno.io.contents import Contents, Unreadable, meshio_contents, text_of
+from pygno.io.abaqus_elements import kind_of
+from pygno.io.abaqus_sets import Sets
+from pygno.io.abaqus_syntax import Block, keyword_blocks
+from pygno.io.connectivity import rows_of
+from pygno.io.contents import Contents, Unreadable, join
+from pygno.io.foreign import write as write
+from pygno.quadrature.inputs import as_cells
 
 FORMAT = "Abaqus input"
 
-# These add or move nodes or elements, and meshio passes over them.
-_UNSUPPORTED = {"INCLUDE", "NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY"}
-# Abaqus has many names for each shape. meshio knows only some, and always the one on the right.
-_SHAPES = {
-    r"(D?C(PS|PEG?|AX|2D)|S|M3D|R3D|STRI)3[A-Z]*": "S3",
-    r"(D?C(PS|PEG?|AX|2D)|S|M3D|R3D)4([A-Z]+5?)?": "S4",
-    r"D?C3D4[A-Z]*": "C3D4",
-    r"D?C3D6[A-Z]*": "C3D6",
-    r"D?C3D8[A-Z]*": "C3D8",
-    r"(T[23]D2|B[23]1)[A-Z]*": "T3D2",
-}
+
+@dataclass
+class _Scope:
+    """An instance, or the model around the instances. Each numbers its own nodes and elements."""
+
+    prefix: str
+    blocks: list[Block]
+    placement: list[list[str]] = field(default_factory=list)
 
 
 def read(path: Path) -> Contents:
-    # meshio stops at a comment inside a table and keeps only the last *NODE, so it is given
-    # one table of nodes followed by the elements.
-    text = re.sub(r"(?m)^[ \t]*\*\*.*\n?", "", text_of(path).upper())
-    nodes, elements, keywords = ["*NODE\n"], [], []
-    for block in re.split(r"(?m)^[ \t]*\*", text)[1:]:
-        line, _, rows = block.partition("\n")
-        keyword, *options = "".join(line.split()).split(",")
-        keywords.append(keyword)
-        if keyword in _UNSUPPORTED or (keyword in ("INSTANCE", "SYSTEM") and rows.strip()):
-            raise Unreadable(f"*{keyword} is not supported here. Write a flat input file.")
-        if keyword not in ("NODE", "ELEMENT"):
-            continue
-        if any(option.startswith(("INPUT=", "SYSTEM=C", "SYSTEM=S")) for option in options):
-            raise Unreadable(f"*{line.strip()} is not supported. Write a flat input file.")
-        if keyword == "NODE":
-            nodes.append(re.sub(r"(?m),[ \t]*$", "", rows) + "\n")
+    scopes = _scopes(path)
+    pieces, numbers = zip(*map(_mesh, scopes), strict=True)
+    whole = join(pieces)
+    if not len(whole.cells.size):
+        raise Unreadable("it has no *ELEMENT. It is cut short, or is not Abaqus input.")
+    sets = Sets(whole, {scope.prefix: own for scope, own in zip(scopes, numbers, strict=True)})
+    for scope in scopes:
+        for block in scope.blocks:
+            sets.add(scope.prefix, block)
+    return whole
+
+
+def _scopes(path: Path) -> list[_Scope]:
+    model = _Scope("", [])
+    parts: dict[str, list[Block]] = {}
+    instances, target = [], model.blocks
+    for block in keyword_blocks(path):
+        if block.keyword == "PART":
+            target = parts[block.options["NAME"].upper()] = []
+        elif block.keyword == "INSTANCE":
+            target = list(parts[block.options["PART"].upper()])
+            instances.append(_Scope(f"{block.options['NAME']}.", target, block.rows()))
+        elif block.keyword in ("ENDPART", "ENDINSTANCE"):
+            target = model.blocks
         else:
-            elements.append(f"*ELEMENT,TYPE={_shape(options)}\n{rows}\n")
-    numbers = re.findall(r"(?m)^[ \t]*(\d+)", "".join(nodes))
-    if max(map(keywords.count, ("PART", "INSTANCE"))) > 1 or len(set(numbers)) < len(numbers):
-        raise Unreadable("it has several parts, or repeats a node number. Write a flat input file.")
-    return meshio_contents(meshio.abaqus.read(io.StringIO("".join(nodes + elements))))
+            target.append(block)
+    if target is not model.blocks:
+        raise Unreadable("its last *PART or *INSTANCE has no end. The file is cut short.")
+    return [*(instances or (_Scope(f"{name}.", part) for name, part in parts.items())), model]
 
 
-def _shape(options: list[str]) -> str:
-    name = dict(option.split("=") for option in options if "=" in option)["TYPE"]
-    for pattern, shape in _SHAPES.items():
-        if re.fullmatch(pattern, name):
-            return shape
-    raise Unreadable(f"{name} elements are not supported. Use linear solids, shells or beams.")
+def _mesh(scope: _Scope) -> tuple[Contents, dict[str, np.ndarray]]:
+    """The nodes and cells of a scope, and the numbers that its sets call them by."""
+    nodes = np.vstack([np.empty((0, 4)), *(b.table() for b in scope.blocks if b.keyword == "NODE")])
+    numbers = {"NSET": nodes[:, 0].astype(np.int64), "ELSET": np.empty(0, np.int64)}
+    blocks = []
+    for block in scope.blocks:
+        if block.keyword == "ELEMENT":
+            kind, table = kind_of(block.options["TYPE"].upper()), block.table()
+            index = table[:, [1, 3, 2]] if kind == "line3" else table[:, 1:]
+            blocks.append((kind, rows_of(numbers["NSET"], index)))
+            numbers["ELSET"] = np.append(numbers["ELSET"], table[:, 0])
+    points = nodes[:, 1:]
+    # An instance is moved, and then turned about the line through two points.
+    for row in (np.array(row, np.float64) for row in scope.placement):
+        if len(row) == 7:
+            axis = (row[3:6] - row[:3]) / np.linalg.norm(row[3:6] - row[:3])
+            turn = Rotation.from_rotvec(row[6] * axis, degrees=True)
+            points = turn.apply(points - row[:3]) + row[:3]
+        else:
+            points = points + np.pad(row, (0, 3 - len(row)))
+    return Contents(points, as_cells(blocks)), numbers

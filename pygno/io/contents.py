@@ -1,19 +1,27 @@
-"""What every reader returns.
+"""What passes between a format and the rest of pygno.
 
-A reader is a module with a ``FORMAT``, for messages, and ``read(path) -> Contents``.
+A format is a module with a ``FORMAT``, for messages, and ``read(path)``, which returns
+``Contents``, or ``Steps`` if the format can hold a time series. It may have
+``write(path, contents)`` too.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from pygno.data import CELL_TYPES
-from pygno.quadrature.elements import ELEMENTS
-from pygno.quadrature.inputs import Cells, as_cells, unsupported
+from pygno.cells.storage import Cells
+from pygno.quadrature.inputs import as_cells
+
+# Most formats have no named groups, but hold a mask as a point field with this before its name.
+GROUP_PREFIX = "group:"
+
+
+class MeshError(ValueError):
+    """A file that cannot be read or written as a mesh. The message names it and the cause."""
 
 
 class Unreadable(ValueError):
@@ -22,12 +30,75 @@ class Unreadable(ValueError):
 
 @dataclass
 class Contents:
-    """The arrays of a file, in its own order and precision."""
+    """The arrays of a file, in its own order and precision.
+
+    Attributes:
+        groups: The numbers of the nodes in each named group, repeats allowed.
+        notes: What the user must be warned of, each a clause that follows the file's name.
+    """
 
     points: np.ndarray
-    cells: Cells
+    cells: Cells = field(default_factory=lambda: as_cells([]))
     point_fields: dict[str, np.ndarray] = field(default_factory=dict)
     cell_fields: dict[str, np.ndarray] = field(default_factory=dict)
+    groups: dict[str, np.ndarray] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add_to_group(self, name: str, nodes: np.ndarray) -> None:
+        self.groups[name] = np.append(self.groups[name], nodes) if name in self.groups else nodes
+
+    def leave_out(self, names: Iterable[str], reason: str) -> None:
+        if listed := ", ".join(map(repr, names)):
+            self.notes.append(f"left out {listed}: {reason}")
+
+    def fields_and_masks(self) -> dict[str, np.ndarray]:
+        """The point fields, and the groups as further point fields."""
+        fields = dict(self.point_fields)
+        for name, nodes in self.groups.items():
+            fields[GROUP_PREFIX + name] = np.zeros(len(self.points), np.uint8)
+            fields[GROUP_PREFIX + name][nodes] = 1
+        return fields
+
+    def masks_to_groups(self) -> None:
+        """The inverse of ``fields_and_masks``."""
+        for name, mask in list(self.point_fields.items()):
+            if name.startswith(GROUP_PREFIX) and mask.ndim == 1 and np.isin(mask, (0, 1)).all():
+                self.add_to_group(name.removeprefix(GROUP_PREFIX), np.flatnonzero(mask))
+                del self.point_fields[name]
+
+    def xyz(self) -> np.ndarray:
+        """The points with three coordinates, which is what most formats ask for."""
+        if self.points.shape[1] > 3:
+            raise ValueError(f"it has room for three coordinates, not {self.points.shape[1]}")
+        return np.pad(self.points, [(0, 0), (0, 3 - self.points.shape[1])])
+
+
+Steps = list[Callable[[], Contents]]
+
+
+def join(pieces: Sequence[Contents], names: Sequence[str] = ()) -> Contents:
+    """One piece after another, sharing no nodes. Each of several with a name becomes a group."""
+    if len(pieces) < 2:
+        return pieces[0] if pieces else Contents(np.empty((0, 3)))
+    first = np.cumsum([0] + [len(piece.points) for piece in pieces]).tolist()
+    moved = (p.cells._replace(nodes=p.cells.nodes + first[i]) for i, p in enumerate(pieces))
+    cells = Cells(*map(torch.cat, zip(*moved, strict=True)))
+    whole = Contents(np.concatenate([piece.xyz() for piece in pieces]), cells)
+    for place in ("point_fields", "cell_fields"):
+        tables = [getattr(piece, place) for piece in pieces]
+        present = dict.fromkeys(name for table in tables for name in table)
+        partial = [name for name in present if not all(name in table for table in tables)]
+        whole.leave_out(partial, "only some of the pieces have them")
+        for name in present:
+            if name not in partial:
+                getattr(whole, place)[name] = np.concatenate([table[name] for table in tables])
+    for i, piece in enumerate(pieces):
+        whole.notes += piece.notes
+        for name, nodes in piece.groups.items():
+            whole.add_to_group(name, nodes + first[i])
+        if names and names[i]:
+            whole.add_to_group(names[i], np.arange(first[i], first[i + 1]))
+    return whole
 
 
 def text_of(path: Path) -> str:
@@ -35,37 +106,15 @@ def text_of(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
-def numbered_cells(nodes: Any, size: Any, kind: Any) -> Cells:
-    """Flat cells whose kinds are given by VTK's numbers."""
-    cells = Cells(*(torch.from_numpy(np.array(part, np.int64)) for part in (nodes, size, kind)))
-    for name, number in CELL_TYPES.items():
-        if (cells.size[cells.kind == number] != ELEMENTS[name].nodes).any():
-            raise Unreadable(f"a {name} cell does not have {ELEMENTS[name].nodes} nodes.")
-    return cells
+def included_text(path: Path, directive: str, parents: tuple[Path, ...] = ()) -> str:
+    """The text with each match of ``directive`` replaced by the file that its group names."""
+    if path.resolve() in parents:
+        raise Unreadable(f"{path.name} includes itself.")
 
+    def expand(match: re.Match[str]) -> str:
+        other = path.parent / match[1].strip()
+        if not other.is_file():
+            raise Unreadable(f"it includes {other}, which is missing.")
+        return included_text(other, directive, (*parents, path.resolve()))
 
-def face_cells(faces: Sequence[Sequence[int]] | np.ndarray) -> Cells:
-    """Cells from the faces of a surface format, which differ only in their number of nodes."""
-    if isinstance(faces, np.ndarray) and faces.ndim == 2:
-        nodes, size = faces.ravel(), np.full(len(faces), faces.shape[1])
-    else:
-        nodes = np.array([node for face in faces for node in face])
-        size = np.array([len(face) for face in faces])
-    if (size > 4).any():
-        raise Unreadable(unsupported("polygon"))
-    if (size < 3).any():
-        raise Unreadable("a face has fewer than three nodes. Is the file cut short?")
-    kind = np.where(size == 3, CELL_TYPES["triangle"], CELL_TYPES["quad"])
-    return numbered_cells(nodes, size, kind)
-
-
-def meshio_contents(mesh: Any) -> Contents:
-    """The arrays of a ``meshio.Mesh``. The formats that it serves always have cells."""
-    for block in mesh.cells:
-        if block.type not in ELEMENTS:
-            raise Unreadable(unsupported(block.type))
-    cells = as_cells((block.type, block.data) for block in mesh.cells)
-    if len(cells.size) == 0 or mesh.points.ndim != 2:
-        raise Unreadable("it lacks a table of nodes or of cells. Is the file cut short?")
-    cell_fields = {name: np.concatenate(blocks) for name, blocks in mesh.cell_data.items()}
-    return Contents(mesh.points, cells, dict(mesh.point_data), cell_fields)
+    return re.sub(directive, expand, text_of(path))

@@ -1,111 +1,117 @@
-"""Gmsh 2.2 and 4.1, through meshio."""
+"""Gmsh 2.2 and 4.1. meshio fails on SaveAll and quadratic wedges, and ignores the fields' tags."""
 
-import contextlib
+import functools
 import io
 import re
-from collections.abc import Iterator
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
-import meshio
 import numpy as np
 
-from pygno.io.contents import Contents, Unreadable, meshio_contents
+from pygno.io import foreign
+from pygno.io.connectivity import dims, rows_of, tag_name
+from pygno.io.contents import Contents, Steps, Unreadable
+from pygno.io.gmsh_mesh import Encoding, Mesh, Sections, mesh_22, mesh_41
+from pygno.io.gmsh_writing import write as write
 
 FORMAT = "Gmsh"
 
+# The parts of each field, by its place and name and then by its time and step number.
+Series = dict[tuple[str, str], dict[tuple[float, int], list[bytes]]]
 
-def read(path: Path) -> Contents:
+_OPENING = re.compile(rb"\$(\w+)[ \t\r]*\n")
+
+
+def read(path: Path) -> Steps:
     raw = path.read_bytes()
-    header = re.search(rb"\$MeshFormat\s+(2|4\.1)\S*\s+([01])\s+(\d)", raw)
+    if raw.lstrip()[:1] == b"(":
+        return [functools.partial(_fluent, path)]
+    sections = _sections(raw)
+    header = re.match(rb"\s*(2|4\.1)\S*\s+([01])\s+([48])\s*\n?", b"".join(sections["MeshFormat"]))
     if not header:
         raise Unreadable("it has no $MeshFormat header of Gmsh version 2.2 or 4.1.")
-    last = re.search(rb"\$End(\w+)\s*\Z", raw[-4096:])
-    if not (last and re.search(rb"\$%s\s" % last[1], raw)):
-        raise Unreadable("its last section has no end. The file is cut short.")
-    mesh = _parse(path)
-    contents = meshio_contents(mesh)
-    contents.point_fields.pop("gmsh:dim_tags", None)
-    contents.cell_fields.pop("gmsh:geometrical", None)
+    if len(sections["Nodes"]) != 1 or len(sections["Elements"]) != 1:
+        raise Unreadable("it must have one $Nodes and one $Elements. Is the file cut short?")
+    byte_order = ">" if header.string[header.end() :].startswith(b"\0") else "<"
+    encoding = Encoding(byte_order if header[2] == b"1" else None, f"u{int(header[3])}")
+    mesh = (mesh_41 if header[1] == b"4.1" else mesh_22)(sections, encoding)
 
-    binary = header[2] == b"1"
-    if header[1] == b"4.1":
-        tags = _tags_41(path, raw, mesh, binary, np.dtype(f"u{int(header[3])}"))
-    else:
-        tags = _tags_22(raw, contents, binary)
-    if tuple(map(len, tags)) != (len(contents.points), len(contents.cells.size)):
-        raise Unreadable("it does not hold as many nodes and elements as it declares.")
-    _order_by_tag(contents.point_fields, _sections(raw, b"NodeData"), tags[0], binary)
-    _order_by_tag(contents.cell_fields, _sections(raw, b"ElementData"), tags[1], binary)
+    names = re.findall(rb'(\d)\s+(\d+)\s+"(.*)"', b"".join(sections["PhysicalNames"]))
+    named = {(int(dim), int(tag)): name.decode(errors="replace") for dim, tag, name in names}
+    for key, nodes in mesh.physical:
+        mesh.contents.add_to_group(named.get(key) or tag_name(*key), nodes)
+    if sections["ElementNodeData"]:
+        mesh.contents.leave_out(["$ElementNodeData"], "it has several values at each node")
+
+    series = _series(sections)
+    # A field that is given only once holds at every step.
+    times = sorted({time for field in series.values() if len(field) > 1 for time in field})
+    return [functools.partial(_at, time, series, mesh, encoding) for time in times or [(0.0, 0)]]
+
+
+def _fluent(path: Path) -> Contents:
+    contents = foreign.read_as("ansys", path)
+    if dims(contents.cells).max() < contents.points.shape[1]:
+        raise Unreadable("it is a Fluent mesh that lists only faces. Export it as VTK.")
     return contents
 
 
-def _parse(path: Path) -> Any:
-    # meshio prints its doubts.
-    with contextlib.redirect_stderr(io.StringIO()) as doubts:
-        try:
-            mesh = meshio.gmsh.read(path)
-        except ValueError as error:
-            if "gmsh:physical" not in str(error):
-                raise
-            raise Unreadable(
-                "only some of its elements are in physical groups, which is not supported. "
-                "Save it with Mesh.SaveAll = 0."
-            ) from error
-    if "closed" in doubts.getvalue():
-        raise Unreadable("one of its sections has no end.")
-    return mesh
+def _sections(raw: bytes) -> Sections:
+    sections: Sections = defaultdict(list)
+    position = 0
+    while opening := _OPENING.search(raw, position):
+        closing = b"$End" + opening[1]
+        end = raw.find(closing, opening.end())
+        if end < 0:
+            raise Unreadable(f"its ${opening[1].decode()} has no end. The file is cut short.")
+        sections[opening[1].decode()].append(memoryview(raw)[opening.end() : end])
+        position = end + len(closing)
+    if position and raw[position:].lstrip().startswith(b"$"):
+        raise Unreadable("its last section has no end. The file is cut short.")
+    return sections
 
 
-def _sections(raw: bytes, name: bytes) -> list[bytes]:
-    bodies = re.split(rb"\$%s[ \t\r]*\n" % name, raw)[1:]
-    return [body[: body.index(b"$End" + name)] for body in bodies]
+def _series(sections: Sections) -> Series:
+    series: Series = defaultdict(lambda: defaultdict(list))
+    for place in ("NodeData", "ElementData"):
+        for body in map(bytes, sections[place]):
+            name, time, (step, *_), _ = _data_header(body)
+            series[place, name][time, step].append(body)
+    return series
 
 
-def _tags_22(raw: bytes, contents: Contents, binary: bool) -> list[np.ndarray]:
-    """The file's numbers for its nodes and for its elements, which meshio discards."""
-    if binary:
-        return [np.arange(len(rows)) + 1 for rows in (contents.points, contents.cells.size)]
-    tables = (_sections(raw, name)[0] for name in (b"Nodes", b"Elements"))
-    return [np.array(re.findall(rb"\n[ \t]*(\d+)", table), np.int64) for table in tables]
+def _data_header(body: bytes) -> tuple[str, float, list[int], int]:
+    lines = io.BytesIO(body)
+    strings, reals, integers = ([next(lines) for _ in range(int(next(lines)))] for _ in range(3))
+    name = strings[0].decode(errors="replace").strip().strip('"')
+    return name, float(reals[0]) if reals else 0.0, list(map(int, integers)), lines.tell()
 
 
-def _tags_41(path: Path, raw: bytes, mesh: Any, binary: bool, size_t: np.dtype) -> list[np.ndarray]:
-    """The same for version 4.1, which lists nodes and elements in blocks."""
-    with path.open("rb") as file:
-
-        def take(count: int, dtype: Any = size_t) -> np.ndarray:
-            return np.fromfile(file, dtype, count, sep="" if binary else " ")
-
-        def block_sizes(section: bytes) -> Iterator[int]:
-            file.seek(raw.index(b"\n", raw.index(section)) + 1)
-            for _ in range(take(4)[0]):
-                take(3, np.int32)
-                yield int(take(1)[0])
-
-        nodes = []
-        for n in block_sizes(b"$Nodes"):
-            nodes.append(take(n))
-            take(3 * n, np.float64)
-        widths = (1 + block.data.shape[1] for block in mesh.cells)
-        sizes = zip(block_sizes(b"$Elements"), widths, strict=True)
-        return [np.concatenate(nodes), np.concatenate([take(m * k)[::k] for m, k in sizes])]
+def _at(time: tuple[float, int], series: Series, mesh: Mesh, encoding: Encoding) -> Contents:
+    contents = mesh.contents
+    for (place, name), field in series.items():
+        parts = field.get(time) if len(field) > 1 else next(iter(field.values()))
+        if parts is None:
+            contents.leave_out([name], "it has no values at this step")
+        elif place == "NodeData":
+            contents.point_fields[name] = _values(name, parts, mesh.node_tags, encoding)
+        else:
+            contents.cell_fields[name] = _values(name, parts, mesh.cell_tags, encoding)
+    return contents
 
 
-def _order_by_tag(
-    fields: dict[str, np.ndarray], sections: list[bytes], tags: np.ndarray, binary: bool
-) -> None:
-    """Gives each value to the node or element that it names. meshio goes by position."""
-    seen = set()
-    for section in sections:
-        lines = io.BytesIO(section)
-        strings, _, _ = ([next(lines) for _ in range(int(next(lines)))] for _ in range(3))
-        name = strings[0].decode().strip().replace('"', "")
-        if name in seen:
-            raise Unreadable(f"field {name!r} has several time steps, which is not supported.")
-        seen.add(name)
-        # meshio has checked that binary values are numbered from one.
-        given = np.arange(len(tags)) + 1 if binary else np.loadtxt(lines, int, usecols=0, ndmin=1)
-        if not np.array_equal(np.sort(given), np.sort(tags)):
-            raise Unreadable(f"field {name!r} does not cover the mesh, which is not supported.")
-        fields[name] = fields[name][given.argsort()[tags.argsort().argsort()]]
+def _values(name: str, parts: list[bytes], tags: np.ndarray, encoding: Encoding) -> np.ndarray:
+    """Gives each value to the node or element that it names. The others get NaN."""
+    tables = []
+    for body in parts:
+        _, _, (_, width, count, *_), start = _data_header(body)
+        numbers = encoding.numbers(body[start:])
+        tables.append(numbers.table(count, ("i4", 1), ("f8", width)))
+        numbers.finish()
+    given, values = map(np.concatenate, zip(*tables, strict=True))
+    rows = rows_of(tags, given[:, 0], "node or element")
+    field = np.full((len(tags), values.shape[1]), np.nan)
+    field[rows] = values
+    if not np.array_equal(field[rows], values, equal_nan=True):
+        raise Unreadable(f"field {name!r} gives two values for one place at the same time step.")
+    return field[:, 0] if field.shape[1] == 1 else field

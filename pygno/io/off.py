@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pygno.io.contents import Contents, Unreadable, face_cells, text_of
+from pygno.io.connectivity import face_cells, flat_faces, runs
+from pygno.io.contents import Contents, Unreadable, text_of
 
 FORMAT = "OFF"
 
@@ -24,5 +25,14 @@ def read(path: Path) -> Contents:
     points = np.array([row[:3] for row in rows[:n]], np.float64).reshape(n, 3)
     if any(int(size) > len(rest) for size, *rest in rows[n:]):
         raise Unreadable("a face is incomplete. Is the file cut short?")
-    faces = [list(map(int, rest[: int(size)])) for size, *rest in rows[n:]]
-    return Contents(points, face_cells(faces))
+    nodes = [int(node) for size, *rest in rows[n:] for node in rest[: int(size)]]
+    return Contents(points, face_cells(np.array(nodes), np.array([int(r[0]) for r in rows[n:]])))
+
+
+def write(path: Path, contents: Contents) -> None:
+    faces = flat_faces(contents.cells)
+    with path.open("w") as file:
+        file.write(f"OFF\n{len(contents.points)} {len(faces.size)} 0\n")
+        np.savetxt(file, contents.xyz(), "%.17g")
+        for _, _, index in runs(faces):
+            np.savetxt(file, index, f"{index.shape[1]}" + " %d" * index.shape[1])

@@ -1,68 +1,161 @@
-"""PLY, text and binary, through trimesh."""
+"""PLY, text and binary. trimesh cannot read binary faces of mixed sizes, and splits the quads."""
 
-import io
 import re
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from trimesh.exchange.ply import load_ply
 
-from pygno.io.contents import Contents, Unreadable, face_cells
+from pygno.cells.elements import CELL_TYPES
+from pygno.io.columns import from_columns, to_columns
+from pygno.io.connectivity import face_cells, flat_faces, listed_cells, numbered_cells, runs
+from pygno.io.contents import Contents, Unreadable
+from pygno.io.numbers import Numbers
 
 FORMAT = "PLY"
+
+_BYTE_ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">"}
+# Beside these names, PLY has NumPy's own: int8, float32 and so on.
+_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
+_TYPES |= {"float": "f4", "double": "f8"}
+
+
+class _Property(NamedTuple):
+    name: str
+    dtype: str
+    length_dtype: str | None  # None unless it is a list
+
+
+class _Table(NamedTuple):
+    scalars: dict[str, np.ndarray]
+    lists: dict[str, tuple[np.ndarray, np.ndarray]]  # all the values, and each row's length
 
 
 def read(path: Path) -> Contents:
     raw = path.read_bytes()
-    end = re.search(rb"end_header[ \t\r]*\n", raw)
+    end = re.search(rb"(?m)^[ \t]*end_header[ \t\r]*\n", raw)
     if not end:
         raise Unreadable("it has no end_header. It is cut short, or is not PLY.")
-    header = re.sub(rb"(?m)^[ \t]*(comment.*|obj_info.*|\r?)\n", b"", raw[: end.end()])
-    body = raw[end.end() :]
-    counts = {k.decode(): int(n) for k, n in re.findall(rb"element\s+(\S+)\s+(\d+)", header)}
-    if counts.get("tristrips") or (counts.get("edge") and not counts.get("face")):
-        raise Unreadable("strips and edges are not supported. Save it with faces.")
-    if re.search(rb"format\s+ascii", header):
-        body = _whole_rows(body, header, sum(counts.values()))
-    loaded = load_ply(io.BytesIO(header + body), fix_texture=False, skip_materials=True)
-    # The mesh that trimesh builds has its quads split and most of its properties dropped.
-    tables = loaded["metadata"]["_ply_raw"]
-    if any(count and name not in tables for name, count in counts.items()):
-        raise Unreadable("it holds less than its header declares. The file is cut short.")
+    encoding, elements = _header(raw[: end.start()].decode(errors="replace"))
+    if encoding == "ascii":
+        numbers = Numbers.from_text(raw[end.end() :])
+    else:
+        numbers = Numbers.from_bytes(memoryview(raw)[end.end() :], _BYTE_ORDERS[encoding])
+    tables = {name: _table(numbers, *layout) for name, layout in elements.items() if layout[0]}
+    numbers.finish()
 
-    vertex = _columns(tables["vertex"])
-    points = np.column_stack([vertex.pop(axis) for axis in "xyz"])
-    face = _columns(tables["face"]) if counts.get("face") else {"vertex_indices": np.empty((0, 3))}
-    faces = face.pop("vertex_indices" if "vertex_indices" in face else "vertex_index")
-    return Contents(points, face_cells(faces), _scalars(vertex), _scalars(face))
-
-
-def _whole_rows(body: bytes, header: bytes, count: int) -> bytes:
-    """The rows of a text file without the blank ones. trimesh does not count them."""
-    rows = [row for row in body.splitlines() if row.strip()]
-    if len(rows) != count:
-        raise Unreadable(f"its header declares {count} rows, but {len(rows)} follow.")
-    ends_in_faces = re.search(
-        rb"element\s+face\s+[1-9]\d*\s+property\s+list(?!(?s:.*)element)", header
-    )
-    if ends_in_faces and int(rows[-1].split()[0]) >= len(rows[-1].split()):
-        raise Unreadable("its last face is incomplete. The file is cut short.")
-    return b"\n".join(rows)
+    vertex = tables["vertex"].scalars
+    contents = Contents(np.column_stack([vertex.pop(axis) for axis in "xyz" if axis in vertex]))
+    contents.point_fields = from_columns(vertex)
+    if "face" in tables:
+        contents.cells = face_cells(*_nodes(tables["face"]))
+        contents.cell_fields = from_columns(tables["face"].scalars)
+    elif "tristrips" in tables:
+        nodes, size = _nodes(tables["tristrips"])
+        nodes = np.insert(nodes, size.cumsum(), -1)  # -1 ends a strip.
+        strips = (strip[:-1] for strip in np.split(nodes, np.flatnonzero(nodes < 0) + 1))
+        contents.cells = listed_cells([*filter(len, strips)], CELL_TYPES["triangle_strip"])
+    elif "edge" in tables:
+        edge = tables["edge"].scalars
+        nodes = np.column_stack([edge.pop("vertex1"), edge.pop("vertex2")])
+        size, kind = np.full(len(nodes), 2), np.full(len(nodes), CELL_TYPES["line"])
+        contents.cells, contents.cell_fields = numbered_cells(nodes.ravel(), size, kind), edge
+    return contents
 
 
-def _columns(table: dict[str, Any]) -> dict[str, np.ndarray]:
-    """One array for each property: ``[rows]``, or a row of values for each row if a list."""
-    columns = {}
-    for name, layout in table["properties"].items():
-        column = table["data"][name]
-        if column.dtype.names:  # A binary list: its lengths, then its values.
-            if (column["f0"] != column["f0"][0]).any():
-                raise Unreadable("binary faces of mixed sizes are not supported. Save it as text.")
-            column = column["f1"]
-        columns[name] = column if "," in layout else column.reshape(table["length"])
-    return columns
+def write(path: Path, contents: Contents) -> None:
+    faces = flat_faces(contents.cells)
+    fields = {n: v for n, v in contents.fields_and_masks().items() if n not in ("x", "y", "z")}
+    vertex = _records(dict(zip("xyz", contents.xyz().T, strict=True)) | fields)
+    face = _records(contents.cell_fields if len(faces.size) == len(contents.cells.size) else {})
+    # Many readers take only a byte for the number of a face's nodes.
+    length = "uchar" if (faces.size < 256).all() else "uint"
+    lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(contents.points)}"]
+    lines += [*_declarations(vertex), f"element face {len(faces.size)}"]
+    lines += [f"property list {length} int vertex_indices", *_declarations(face), "end_header\n"]
+    with path.open("wb") as file:
+        file.write("\n".join(lines).encode())
+        file.write(_packed(list(vertex.values())))
+        for _, rows, index in runs(faces):
+            size = np.full(len(index), index.shape[1], f"<{_TYPES[length]}")
+            file.write(_packed([size, index.astype("<i4"), *(c[rows] for c in face.values())]))
 
 
-def _scalars(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: c for name, c in columns.items() if c.ndim == 1 and c.dtype != object}
+def _header(text: str) -> tuple[str, dict[str, tuple[int, list[_Property]]]]:
+    encoding, elements = "", {}
+    properties: list[_Property] = []
+    for keyword, *words in filter(None, map(str.split, text.splitlines())):
+        if keyword == "format":
+            encoding = words[0]
+        elif keyword == "element":
+            properties = []
+            elements[words[0]] = int(words[1]), properties
+        elif keyword == "property":
+            *length, dtype = (_TYPES.get(word, word) for word in words[:-1])
+            properties.append(_Property(words[-1], dtype, length[-1] if length else None))
+    return encoding, elements
+
+
+def _table(numbers: Numbers, count: int, properties: list[_Property]) -> _Table:
+    """Takes all rows at once if their lists are as long as the first row's, else one by one."""
+    start = numbers.position
+    first = _row(numbers, properties)
+    span, numbers.position = numbers.position - start, start
+    has_lists = any(p.length_dtype for p in properties)
+    if count * span <= numbers.left or not has_lists:
+        layout = []
+        for p, value in zip(properties, first, strict=True):
+            layout += [(p.length_dtype or "u1", int(bool(p.length_dtype))), (p.dtype, len(value))]
+        try:
+            parts = numbers.table(count, *layout)
+        except Unreadable:
+            if not has_lists:
+                raise
+        else:
+            lengths, values = parts[::2], parts[1::2]
+            if all((k == v.shape[1]).all() for k, v in zip(lengths, values, strict=True)):
+                return _named(properties, [(v.ravel(), np.full(count, v.shape[1])) for v in values])
+        numbers.position = start
+    columns = zip(*(_row(numbers, properties) for _ in range(count)), strict=True)
+    return _named(properties, [(np.concatenate(c), np.array([*map(len, c)])) for c in columns])
+
+
+def _row(numbers: Numbers, properties: list[_Property]) -> list[np.ndarray]:
+    return [
+        numbers.take(numbers.one(p.length_dtype) if p.length_dtype else 1, p.dtype)
+        for p in properties
+    ]
+
+
+def _named(properties: list[_Property], columns: list[tuple[np.ndarray, np.ndarray]]) -> _Table:
+    pairs = list(zip(properties, columns, strict=True))
+    scalars = {p.name: values for p, (values, _) in pairs if not p.length_dtype}
+    return _Table(scalars, {p.name: column for p, column in pairs if p.length_dtype})
+
+
+def _nodes(table: _Table) -> tuple[np.ndarray, np.ndarray]:
+    return table.lists["vertex_indices" if "vertex_indices" in table.lists else "vertex_index"]
+
+
+def _records(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns whose names are one word, each in a type of PLY's that loses nothing."""
+    records = {}
+    for name, column in to_columns(fields).items():
+        if name.split() == [name]:
+            kinds = ("f4", "f8") if column.dtype.kind == "f" else ("u1", "i4", "f8")
+            with np.errstate(over="ignore"):
+                exact = (k for k in kinds if np.array_equal(column.astype(k), column))
+                records[name] = column.astype("<" + next(exact, "f8"))
+    return records
+
+
+def _declarations(records: dict[str, np.ndarray]) -> list[str]:
+    names = {code: name for name, code in _TYPES.items()}
+    return [f"property {names[column.dtype.str[1:]]} {name}" for name, column in records.items()]
+
+
+def _packed(columns: list[np.ndarray]) -> bytes:
+    rows = [
+        np.ascontiguousarray(column).view(np.uint8).reshape(len(column), -1) for column in columns
+    ]
+    return np.hstack(rows).tobytes()

@@ -5,9 +5,12 @@ import re
 from pathlib import Path
 
 import numpy as np
-from trimesh.exchange.stl import load_stl
+from trimesh import Trimesh
+from trimesh.exchange.stl import export_stl, load_stl
 
-from pygno.io.contents import Contents, Unreadable, face_cells
+from pygno.cells.elements import CELL_TYPES
+from pygno.io.connectivity import face_cells, select
+from pygno.io.contents import Contents, Unreadable
 
 FORMAT = "STL"
 
@@ -18,15 +21,38 @@ def read(path: Path) -> Contents:
     # trimesh keeps the complete solids of a text file and passes over the rest.
     if not binary and b"endsolid" not in raw.rstrip().rpartition(b"\n")[2].lower():
         raise Unreadable("it is neither whole binary STL nor text that closes with endsolid.")
-    loaded = load_stl(io.BytesIO(raw if binary else _without_names(raw)))
-    solids = loaded["geometry"].values() if "geometry" in loaded else [loaded]
+    # trimesh would take a solid called "vertex" or "normal" for data, so it is given no names.
+    names = [] if binary else re.findall(rb"(?im)^[ \t]*solid(.*)", raw)
+    loaded = load_stl(io.BytesIO(raw if binary else re.sub(rb"(?i)(solid)[^\r\n]*", rb"\1", raw)))
+    solids = list(loaded["geometry"].values()) if "geometry" in loaded else [loaded]
     corners = np.concatenate([np.empty((0, 3))] + [solid["vertices"] for solid in solids])
-    # Each triangle has its own copy of a vertex. Equal copies merge, in order of appearance.
+    contents = merged_triangles(corners)
+    if len(names) > 1:
+        nodes, sizes = (
+            contents.cells.nodes.numpy(),
+            [solid.count(b"vertex") for solid in _bodies(raw)],
+        )
+        for name, members in zip(names, np.split(nodes, np.cumsum(sizes)[:-1]), strict=True):
+            if name.strip() and len(members):
+                contents.add_to_group(name.strip().decode(errors="replace"), members)
+    return contents
+
+
+def write(path: Path, contents: Contents) -> None:
+    triangles = select(contents.cells, contents.cells.kind.numpy() == CELL_TYPES["triangle"])
+    if not len(triangles.size):
+        raise ValueError("it holds only triangles")
+    mesh = Trimesh(contents.xyz(), triangles.nodes.view(-1, 3).numpy(), process=False)
+    path.write_bytes(export_stl(mesh))
+
+
+def merged_triangles(corners: np.ndarray) -> Contents:
+    """Triangles that each have their own corners. Equal ones merge, in order of appearance."""
     _, first, copy_of = np.unique(corners, axis=0, return_index=True, return_inverse=True)
-    faces = first.argsort().argsort()[copy_of].reshape(-1, 3)
-    return Contents(corners[np.sort(first)], face_cells(faces))
+    nodes = first.argsort().argsort()[copy_of.ravel()]
+    return Contents(corners[np.sort(first)], face_cells(nodes, np.full(len(nodes) // 3, 3)))
 
 
-def _without_names(text: bytes) -> bytes:
-    """trimesh would take a solid called "vertex" or "normal" for data."""
-    return re.sub(rb"(?i)(solid)[^\r\n]*", rb"\1", text)
+def _bodies(text: bytes) -> list[bytes]:
+    """What stands between the first and last line of each solid."""
+    return re.findall(rb"(?ms)^[ \t]*solid[^\n]*(.*?)endsolid", text.lower())

@@ -1,74 +1,107 @@
-"""The VTK family, legacy and XML, through VTK's readers and pyvista."""
+"""The VTK family, legacy and XML, through VTK's own readers and writers."""
 
 import contextlib
+import functools
 import re
+import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
-import numpy as np
 import pyvista
+from vtkmodules import vtkIOLegacy, vtkIOXML
 from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
-from vtkmodules.vtkIOLegacy import vtkDataSetReader
-from vtkmodules.vtkIOXML import vtkXMLGenericDataObjectReader
 
-from pygno.data import CELL_TYPES
-from pygno.io.contents import Contents, Unreadable, numbered_cells
-from pygno.quadrature.inputs import unsupported
+from pygno.io.contents import Contents, Steps, Unreadable, join
+from pygno.io.vtk_data import from_dataset, to_grid, to_polydata
 
 FORMAT = "VTK"
 
-# Pixels and voxels are quads and hexahedra with their nodes in another order.
-_REORDERED = {8: ("quad", [0, 1, 3, 2]), 11: ("hexahedron", [0, 1, 3, 2, 4, 5, 7, 6])}
-# Polygons and polylines that are small enough to be a linear cell, by number and size.
-_SMALL = {(7, 3): "triangle", (7, 4): "quad", (4, 2): "line"}
 # Unless told otherwise, the legacy reader keeps only the first array of each of these kinds.
 _ATTRIBUTES = ("Scalars", "ColorScalars", "Vectors", "Normals", "Tensors", "TCoords", "Fields")
+_TABLES = (b"POINTS", b"CELLS", b"CELL_TYPES", b"POLYGONS", b"LINES", b"POINT_DATA", b"CELL_DATA")
+_WRITERS = {
+    ".vtu": (vtkIOXML.vtkXMLUnstructuredGridWriter, to_grid),
+    ".vtp": (vtkIOXML.vtkXMLPolyDataWriter, to_polydata),
+    ".vtk": (vtkIOLegacy.vtkUnstructuredGridWriter, to_grid),
+}
+# More than any of VTK's compressors can shrink its input.
+_COMPRESSION = 10_000
+_window_lock = threading.Lock()
 
 
-def read(path: Path) -> Contents:
-    grid = _parse(path)
-    nodes, kind = np.array(grid.cell_connectivity), np.array(grid.celltypes)
-    start = np.array(pyvista.convert_array(grid.GetCells().GetOffsetsArray()))
-    size = np.diff(start)
-    for (number, k), name in _SMALL.items():
-        kind[(kind == number) & (size == k)] = CELL_TYPES[name]
-    for number, (name, order) in _REORDERED.items():
-        first = start[:-1][kind == number, None]
-        nodes[first + np.arange(len(order))] = nodes[first + order]
-        kind[kind == number] = CELL_TYPES[name]
-    for number in set(np.unique(kind)) - set(CELL_TYPES.values()):
-        raise Unreadable(unsupported(pyvista.CellType(number).name.lower()))
-    cell_fields = _numeric(grid.cell_data)
-    if np.any(cell_fields.get("vtkGhostType", 0)):
-        raise Unreadable("it has ghost or blanked cells. Remove them before saving.")
-    cells = numbered_cells(nodes, size, kind)
-    return Contents(np.array(grid.points), cells, _numeric(grid.point_data), cell_fields)
+def read(path: Path) -> Contents | Steps:
+    if path.suffix.lower() != ".pvd":
+        return _read_one(path)
+    parts = defaultdict(list)
+    for entry in ElementTree.parse(path).iterfind("Collection/DataSet"):
+        parts[float(entry.get("timestep") or 0)].append(path.parent / entry.attrib["file"])
+    return [functools.partial(_read_parts, parts[time]) for time in sorted(parts)]
 
 
-def _parse(path: Path) -> Any:
+def write(path: Path, contents: Contents) -> None:
+    if path.suffix.lower() not in _WRITERS:
+        raise ValueError(f"of VTK's formats, only {', '.join(_WRITERS)} are written")
+    make_writer, convert = _WRITERS[path.suffix.lower()]
+    writer = make_writer()
+    if path.suffix.lower() == ".vtk":
+        writer.SetFileTypeToBinary()
+    writer.SetFileName(str(path))
+    with _faults_raised():
+        writer.SetInputData(convert(contents))
+        writer.Write()
+
+
+def _read_parts(paths: list[Path]) -> Contents:
+    return join(list(map(_read_one, paths)))
+
+
+def _read_one(path: Path) -> Contents:
     # pyvista's own readers divert faults to the root logger, which prints them.
     legacy = path.suffix.lower() == ".vtk"
-    reader = _legacy_reader(path) if legacy else vtkXMLGenericDataObjectReader()
+    reader = _legacy_reader(path) if legacy else _xml_reader(path)
     reader.SetFileName(str(path))
     with _faults_raised():
         reader.Update()
         mesh = pyvista.wrap(reader.GetOutputDataObject(0))
-    if mesh is None or mesh.n_points == 0:
+    if mesh is None:
         raise Unreadable("it holds no points. Is it really VTK?")
-    if not isinstance(mesh, pyvista.UnstructuredGrid):
-        return mesh.cast_to_unstructured_grid()
     # A legacy file that ends between two sections draws no complaint, and would crash VTK.
-    if legacy and not 0 < mesh.n_cells == len(mesh.celltypes):
+    is_grid = isinstance(mesh, pyvista.UnstructuredGrid)
+    if legacy and is_grid and not 0 < mesh.n_cells == len(mesh.celltypes):
         raise Unreadable("it lacks CELLS or CELL_TYPES. Is the file cut short?")
-    return mesh
+    with _faults_raised():
+        return from_dataset(mesh)
+
+
+def _xml_reader(path: Path) -> Any:
+    with path.open("rb") as file:
+        head = file.read(1 << 16)
+    room = path.stat().st_size * (_COMPRESSION if b"compressor" in head else 1)
+    counts = re.findall(rb"""NumberOf(?:Points|Cells|Verts|Lines|Polys)\s*=\s*["'](\d+)""", head)
+    _check_counts(counts, room)
+    # VTK passes over a piece that is missing, in some kinds of file without a word.
+    for source in re.findall(rb"""<(?:Piece|DataSet)\b[^>]*\b(?:Source|file)=["']([^"']+)""", head):
+        if b"&" not in source and not (path.parent / source.decode()).is_file():
+            raise Unreadable(f"its piece {source.decode()} is missing.")
+    return vtkIOXML.vtkXMLGenericDataObjectReader()
 
 
 def _legacy_reader(path: Path) -> Any:
-    reader: Any = vtkDataSetReader()
+    reader: Any = vtkIOLegacy.vtkDataSetReader()
     for kind in _ATTRIBUTES:
         getattr(reader, f"ReadAll{kind}On")()
     raw = path.read_bytes()
+    for table in _TABLES:
+        if (at := raw.find(b"\n" + table + b" ")) >= 0:
+            _check_counts(re.findall(rb" (\d+)\b", raw[at + 1 : at + 80].split(b"\n")[0]), len(raw))
+    # VTK makes up what is missing from an image's geometry.
+    if re.search(rb"(?i)DATASET\s+STRUCTURED_POINTS", raw[:1024]):
+        for line in (rb"DIMENSIONS", rb"ORIGIN", rb"(SPACING|ASPECT_RATIO)"):
+            if not re.search(rb"(?i)\n\s*%s(\s+\S+){3}\s" % line, raw):
+                raise Unreadable("it lacks DIMENSIONS, ORIGIN or SPACING. Is the file cut short?")
     # If text stops right after a number, VTK makes up the rest of the array without complaint.
     if not raw[-1:].isspace() and re.match(rb"(?i).*\n.*\n\s*ASCII", raw):
         reader.ReadFromInputStringOn()
@@ -76,24 +109,28 @@ def _legacy_reader(path: Path) -> Any:
     return reader
 
 
+def _check_counts(counts: list[bytes], room: int) -> None:
+    if (count := max(map(int, counts), default=0)) > room:
+        raise Unreadable(f"it declares {count:,} values, more than it can hold. Is it cut short?")
+
+
 @contextlib.contextmanager
 def _faults_raised() -> Iterator[None]:
-    """VTK prints a fault and carries on with whatever it has. This raises instead."""
-    log, window = vtkStringOutputWindow(), vtkOutputWindow.GetInstance()
-    verbosity = vtkLogger.GetCurrentVerbosityCutoff()
-    vtkOutputWindow.SetInstance(log)
-    vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
-    try:
-        yield
-    finally:
-        vtkOutputWindow.SetInstance(window)
-        vtkLogger.SetStderrVerbosity(verbosity)
+    """VTK prints a fault and carries on with whatever it has. This raises instead.
+
+    Some faults belong to no object that could be observed, and reach only VTK's one window.
+    """
+    with _window_lock:
+        log, window = vtkStringOutputWindow(), vtkOutputWindow.GetInstance()
+        verbosity = vtkLogger.GetCurrentVerbosityCutoff()
+        vtkOutputWindow.SetInstance(log)
+        vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
+        try:
+            yield
+        finally:
+            vtkOutputWindow.SetInstance(window)
+            vtkLogger.SetStderrVerbosity(verbosity)
     if faults := log.GetOutput():
         # Each message opens with a place in VTK's source and the address of an object.
         detail = re.sub(r"\A.*line \d+\s+(\w+ \(\w+\): )?", "", str(faults)).splitlines()[0]
         raise Unreadable(f"it is damaged, or is not valid VTK ({detail[:200]}).")
-
-
-def _numeric(arrays: Any) -> dict[str, np.ndarray]:
-    fields = {name: np.array(array) for name, array in arrays.items()}
-    return {name: array for name, array in fields.items() if array.dtype.kind in "biufc"}

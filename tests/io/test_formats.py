@@ -1,13 +1,19 @@
 """One mesh in every format: a unit square with a triangle of area 1/2 beside it."""
 
+import contextlib
+import itertools
+import struct
+
 import meshio
 import numpy as np
 import pytest
 import pyvista
 import torch
+import trimesh
 from numpy.testing import assert_allclose
 
 from pygno import MeshError, read
+from pygno.io.formats import SUFFIXES
 
 POINTS = np.array([[0.0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [2, 0, 0]])
 CELLS = {"quad": [[0, 1, 2, 3]], "triangle": [[1, 4, 2]]}
@@ -34,6 +40,11 @@ TEXTS = {
     "a.ply": "ply\nformat ascii 1.0\ncomment größe\nelement vertex 5\nproperty float x\n"
     "property float y\nproperty float z\nelement face 2\n"
     f"property list uchar int vertex_indices\nend_header\n{XYZ}4 0 1 2 3\n3 1 4 2\n",
+    "a.mesh": "MeshVersionFormatted 1\n# größe\nDimension\n2\nVertices 5\n0 0 0\n1 0 0\n1 1 0\n"
+    "0 1 0\n2 0 0\nQuadrilaterals\n1\n1 2 3 4 7\nTriangles\n1\n2 5 3 8\nRequiredEdges\n0\nEnd\n",
+    "a.xdmf": '<Xdmf><Domain><Grid>\n<Topology TopologyType="Mixed"><DataItem Dimensions="9">\n'
+    "5 0 1 2 3\n4 1 4 2\n</DataItem></Topology>\n"
+    f'<Geometry><DataItem Dimensions="5 3">\n{XYZ}</DataItem></Geometry></Grid></Domain></Xdmf>\n',
     "a.vtk": "# vtk DataFile Version 3.0\na\nASCII\n"
     f"DATASET UNSTRUCTURED_GRID\nPOINTS 5 float\n{XYZ}"
     "CELLS 2 9\n4 0 1 2 3\n3 1 4 2\nCELL_TYPES 2\n9\n5\n",
@@ -101,11 +112,24 @@ def test_gmsh_fields_follow_their_tags(tmp_path):
     assert (mesh.u.tolist(), mesh.cell_k.tolist()) == ([11, 10, 12, 13, 14], [20, 21])
 
 
+def test_gmsh_time_steps_and_fields_on_part_of_the_mesh(tmp_path):
+    later = '$NodeData\n1\n"u"\n1\n0.5\n3\n1\n1\n1\n9 -1\n$EndNodeData\n'
+    path = write(tmp_path, "a.msh", TEXTS["22.msh"] + NODE_DATA + later + ELEMENT_DATA)
+    assert read(path, step=0).u.tolist() == [10, 11, 12, 13, 14]
+    with pytest.warns(UserWarning, match="last of 2 time steps"):
+        last = read(path)
+    assert_allclose(last.u, [np.nan] * 4 + [-1])
+    assert last.cell_k.tolist() == [21, 20]
+    with pytest.raises(MeshError, match="step=2 is out of range"):
+        read(path, step=2)
+
+
 def test_gmsh_cell_in_two_groups_counts_once_and_has_both_tags(tmp_path):
     text = TEXTS["22.msh"].replace("$Elements\n2\n", "$Elements\n3\n3 3 2 6 1 1 2 3 4\n")
     mesh = read(write(tmp_path, "a.msh", text))
     assert_allclose(mesh.quad_weight, WEIGHTS, rtol=1e-6)
     assert mesh["cell_gmsh:physical"].tolist() == [6, 7, 8]
+    assert mesh.group_surface_6.tolist() == mesh.group_surface_7.tolist() == [1, 1, 1, 1, 0]
 
 
 # Abaqus and OBJ declare no counts and mark no end.
@@ -115,13 +139,13 @@ def test_a_file_cut_anywhere_is_refused_or_whole(tmp_path, capfd, name):
     for end in range(len(TEXTS[name])):
         try:
             mesh = read(write(tmp_path, name, TEXTS[name][:end]))
-        except MeshError:
+        except (MeshError, UserWarning):
             continue
         check(mesh)
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("name", [*TEXTS, "a.vtu", "a.vtp", "a.xdmf", "a.stl", "a.pkl"])
+@pytest.mark.parametrize("name", [*(f"a{suffix}" for suffix in SUFFIXES), "a.pkl"])
 @pytest.mark.parametrize("content", [b"", b"hello, world\n", np.random.default_rng(0).bytes(999)])
 def test_junk_is_refused_in_silence(tmp_path, capfd, caplog, name, content):
     with pytest.raises(MeshError, match=name):
@@ -133,26 +157,74 @@ def test_junk_is_refused_in_silence(tmp_path, capfd, caplog, name, content):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("22.msh", "2 2 2 8 1 2 9 3", "2 9 2 8 1 1 2 3 4 9 1", "triangle6"),
+        ("22.msh", "2 2 2 8 1 2 9 3", "2 20 2 8 1 2 9 3", "type 20"),
+        ("22.msh", "2 9 3\n", "2 8 3\n", "node 8"),
+        ("41.msh", "2 1 0 5", "2 1 0 5000000000000", "declares"),
         ("22.msh", "$Elements\n2", "$Elements\n1", "as many"),
-        ("22.msh", "$EndElements\n", "$EndElements\n" + 2 * NODE_DATA, "time steps"),
         ("a.su2", "NMARK= 0", "NDIME= 2", "zones"),
-        ("a.inp", "*Heading", "*Instance, part=a\n1., 0., 0.", "INSTANCE"),
-        ("a.inp", "*Heading", "*Include, input=b.inp", "INCLUDE"),
-        ("a.inp", "4, 0, 1", "1, 0, 1", "repeats a node"),
+        ("a.inp", "*Heading", "*Ngen\n1, 9", "Ngen"),
+        ("a.inp", "*Heading", "*Include, input=b.inp", "b.inp, which is missing"),
+        ("a.inp", "*Heading", "*Include, input=a.inp", "includes itself"),
+        ("a.inp", "4, 0, 1", "1, 0, 1", "repeats node"),
         ("a.inp", "CPE4R", "CPE8R", "CPE8R"),
         ("a.bdf", "GRID,9,,", "GRID,9,5,", "coordinate systems"),
-        ("a.bdf", "CQUAD4", "CQUADX4", "not supported"),
-        ("a.obj", "4/1", "4/1 5/1", "polygon"),
+        ("a.bdf", "CQUAD4", "CQUADX", "not supported"),
+        ("a.ply", "vertex 5", "vertex 5000000000000", "declares"),
+        ("a.mesh", "Vertices 5", "Vertices 5000000000000", "declares"),
+        ("a.xdmf", "5 3", "5000000000000 3", "declares"),
+        ("a.vtk", "POINTS 5", "POINTS 5000000000", "declares"),
         ("a.obj", "4/1", "0/1", "node -1"),
         ("a.obj", "v 2 0 0", "v nan 0 0", "finite"),
         ("a.off", "5 2 0", "5000000000000 2 0", "declares"),
         ("a.vtk", "9\n5\n", "9\n5\nPOINT_DATA 5\nVECTORS u float\n1 2 3", "damaged"),
         ("a.vtk", "3 1 4 2", "3 1 9 2", "node 9"),
-        ("a.vtk", "9\n5\n", "9\n21\n", "quadratic_edge"),
+        ("a.vtk", "9\n5\n", "9\n75\n", "bezier_curve"),
         ("a.vtk", "9\n5\n", "5\n5\n", "3 nodes"),
     ],
 )
 def test_what_would_give_a_wrong_mesh_is_refused(tmp_path, name, old, new, cause):
     with pytest.raises(MeshError, match=f"{name}: .*{cause}"):
         read(write(tmp_path, name, TEXTS[name].replace(old, new)))
+
+
+@pytest.mark.parametrize("suffix", [".dat", ".mdpa", ".vol", ".avs", ".post", ".meshb"])
+@pytest.mark.filterwarnings("ignore")
+def test_meshio_formats_pass_through_and_never_hang_or_print(tmp_path, capfd, suffix):
+    whole = tmp_path / f"a{suffix}"
+    meshio.Mesh(POINTS, {"triangle": [[0, 1, 2], [0, 2, 3], [1, 4, 2]]}).write(whole)
+    capfd.readouterr()
+    assert_allclose(read(whole).quad_weight * 6, [2, 2, 3, 1, 1], rtol=1e-6)
+    for end in range(1, whole.stat().st_size, 11):
+        with contextlib.suppress(MeshError):
+            read(write(tmp_path, f"cut{suffix}", whole.read_bytes()[:end]))
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_binary_ply_with_faces_of_mixed_sizes(tmp_path, order):
+    encoding = {"<": "binary_little_endian", ">": "binary_big_endian"}[order]
+    header = TEXTS["a.ply"].partition("end_header")[0].replace("ascii", encoding)
+    body = struct.pack(f"{order}15f B4ih B3ih", *POINTS.flat, 4, 0, 1, 2, 3, -7, 3, 1, 4, 2, 8)
+    mesh = read(write(tmp_path, "a.ply", f"{header}property short k\nend_header\n".encode() + body))
+    check(mesh)
+    assert mesh.cell_k.tolist() == [-7, 8]
+
+
+def test_obj_cube_with_normals_and_seams_keeps_its_eight_nodes(tmp_path):
+    corners = list(itertools.product((0, 1), repeat=3))
+    text = "".join(f"v {x} {y} {z}\n" for x, y, z in corners) + "vt 0 0\nvn 0 0 1\n" * 6
+    for side, face in enumerate(["1243", "5786", "1562", "3487", "1375", "2684"], 1):
+        text += "f " + " ".join(f"{node}/{side}/{side}" for node in face) + "\n"
+    cube = read(write(tmp_path, "a.obj", text))
+    assert list(map(tuple, cube.pos.tolist())) == corners
+    assert_allclose(cube.quad_weight, 6 / 8)
+
+
+def test_glb_parts_are_placed_by_their_transforms(tmp_path):
+    scene, part = trimesh.Scene(), trimesh.Trimesh(POINTS[:3], [[0, 1, 2]])
+    scene.add_geometry(part, node_name="parent", transform=np.diag([2.0, 2, 2, 1]))
+    lift = trimesh.transformations.translation_matrix([0, 0, 5])
+    scene.add_geometry(part, node_name="child", parent_node_name="parent", transform=lift)
+    mesh = read(write(tmp_path, "a.glb", scene.export(file_type="glb")))
+    assert_allclose(mesh.pos[mesh.group_child], 2 * POINTS[:3] + [0, 0, 10])
+    assert_allclose(mesh.quad_weight, [2 / 3] * 6)

@@ -1,5 +1,6 @@
-import json
 import math
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,18 +10,6 @@ from numpy.testing import assert_allclose
 from pygno import MeshError, from_points, read
 
 DATASETS = Path(__file__).parents[2] / "datasets"
-REFUSED = {
-    "quadratic_tri.msh": "line3",
-    "gen_lshape_saveall41.msh": "SaveAll",
-    "Polygon.vtu": "polygon",
-    "cow.vtp": "polygon",
-    "notch_disp.vtu": "quadratic",
-    "mesh.xdmf": "triangle6",
-    "no_checkpoint.xdmf": "time steps",
-    "nested.glb": "suffix",
-    "points_agisoft.xyz": "suffix",
-    "solution_flow.csv": "suffix",
-}
 
 
 def obj(folder, points, faces="f 1 2 3"):
@@ -78,23 +67,8 @@ def test_airfoil_is_weighted_by_its_cells(shared):
     assert (from_points(mesh.pos).quad_weight / mesh.quad_weight).max() > 7
 
 
-@pytest.mark.filterwarnings("error::UserWarning", "ignore:.*convex hull")
-def test_files_from_other_programs(shared, subtests, capfd):
-    for case in json.loads((shared / "meshes/expected.json").read_text()):
-        name = case["file"]
-        with subtests.test(name):
-            if name in REFUSED:
-                with pytest.raises(MeshError, match=f"{name}: .*{REFUSED[name]}"):
-                    read(shared / "meshes" / name)
-                continue
-            mesh = read(shared / "meshes" / name)
-            n = case["points_used" if name.endswith(".STL") else "points_in_file"]
-            assert mesh.pos.shape == (n, case["ambient_dim"])
-            assert {kind: len(index) for kind, index in mesh.cells().items()} == case["cell_counts"]
-            assert set(mesh.point_fields()) == set(case["point_fields"])
-            assert set(mesh.cell_fields()) - {"gmsh:physical"} == set(case["cell_fields"])
-            if case["measure"]:
-                assert_allclose(mesh.quad_weight.sum(), case["measure"], case["measure_rtol"])
-            for field, total in case.get("point_field_sums", {}).items():
-                assert_allclose(mesh[field].sum(), total, rtol=1e-5)
-            assert capfd.readouterr() == ("", "")
+def test_importing_pygno_loads_no_reader():
+    code = (
+        "import sys, pygno; print({'meshio', 'trimesh', 'pyvista', 'vtkmodules'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,42 @@
+"""Which module of ``pygno.io`` serves each suffix. It is imported when first needed."""
+
+import importlib
+from pathlib import Path
+from types import ModuleType
+
+_MODULES = {
+    "gmsh": ".msh",
+    "vtk": ".vtu .vtk .vtp .vts .vtr .vti .pvtu .pvtp .pvts .pvtr .pvti .vtm .pvd",
+    "xdmf": ".xdmf .xmf",
+    "su2": ".su2",
+    "abaqus": ".inp",
+    "nastran": ".bdf .nas .fem",
+    "medit": ".mesh .meshb",
+    "stl": ".stl",
+    "ply": ".ply",
+    "obj": ".obj",
+    "off": ".off",
+    "glb": ".glb",
+    "table": ".csv .tsv .xyz .pts .txt",
+    "wkt": ".wkt",
+    "npz": ".npz",
+    "foreign": ".avs .cgns .dat .dato .dato.gz .e .ele .ex2 .exo .f3grid .h5m .hmf .mdpa .med "
+    ".node .post .post.gz .tec .ugrid .vol .vol.gz .xml",
+}
+SUFFIXES = {suffix: name for name, suffixes in _MODULES.items() for suffix in suffixes.split()}
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, and with the one before it if the file is compressed."""
+    return "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :]).lower()
+
+
+def format_of(path: Path) -> ModuleType:
+    if suffix_of(path) not in SUFFIXES:
+        raise ValueError(f"the suffix {suffix_of(path)!r} is none of {' '.join(SUFFIXES)}.")
+    return importlib.import_module(f"pygno.io.{SUFFIXES[suffix_of(path)]}")
+
+
+def describe_fault(error: Exception) -> str:
+    """Another library's exception, on one short line."""
+    return " ".join(f"{type(error).__name__}: {error}".split()).rstrip(":")[:200]

@@ -1,0 +1,133 @@
+import itertools
+
+import h5py
+import numpy as np
+import pytest
+import pyvista
+import torch
+from numpy.testing import assert_allclose
+from vtkmodules.vtkIOXML import vtkXMLUnstructuredGridWriter
+
+from pygno import MeshError, read
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+PIECE = """<Piece NumberOfPoints="3" NumberOfCells="1">
+<PointData><DataArray type="Float32" Name="u" format="ascii">{0} {0} {0}</DataArray></PointData>
+<CellData><DataArray type="UInt8" Name="vtkGhostType" format="ascii">{1}</DataArray></CellData>
+<Points><DataArray type="Float32" NumberOfComponents="3" format="ascii">0 0 0 {0} 0 0 0 6 0
+</DataArray></Points><Cells>
+<DataArray type="Int32" Name="connectivity" format="ascii">0 1 2</DataArray>
+<DataArray type="Int32" Name="offsets" format="ascii">3</DataArray>
+<DataArray type="UInt8" Name="types" format="ascii">5</DataArray></Cells></Piece>"""
+
+
+def vtk_file(path, kind, body):
+    path.write_text(f'<VTKFile type="{kind}" version="0.1"><{kind}>{body}</{kind}></VTKFile>')
+    return path
+
+
+@pytest.fixture
+def grid():
+    grid = pyvista.ImageData(dimensions=(3, 2, 2), origin=(0, 0, 0.25)).cast_to_unstructured_grid()
+    for i in range(4):
+        grid.point_data[f"f{i}"] = np.arange(12.0) + 100 * i
+    return grid
+
+
+@pytest.mark.parametrize(
+    ("mode", "compressor", "encoded"),
+    [
+        *itertools.product(["Binary", "Appended"], ["None", "ZLib", "LZ4", "LZMA"], [0]),
+        ("Appended", "ZLib", 1),
+        ("Ascii", "None", 0),
+    ],
+)
+def test_every_encoding_of_vtu(tmp_path, grid, mode, compressor, encoded):
+    writer = vtkXMLUnstructuredGridWriter()
+    getattr(writer, f"SetDataModeTo{mode}")()
+    getattr(writer, f"SetCompressorTypeTo{compressor}")()
+    writer.SetEncodeAppendedData(encoded)
+    writer.SetByteOrderToBigEndian()
+    writer.SetInputData(grid)
+    writer.SetFileName(str(tmp_path / "a.vtu"))
+    writer.Write()
+    mesh = read(tmp_path / "a.vtu")
+    assert_allclose(mesh.quad_weight, [1 / 8, 1 / 4, 1 / 8] * 4)
+    assert [mesh[f"f{i}"][1] for i in range(4)] == [1, 101, 201, 301]
+
+
+def test_binary_legacy_gives_the_tensors_of_text(tmp_path, grid):
+    grid.save(tmp_path / "a.vtk", binary=True)
+    grid.save(tmp_path / "b.vtk", binary=False)
+    torch.testing.assert_close(*(read(tmp_path / f"{stem}.vtk").to_dict() for stem in "ab"))
+
+
+def test_an_image_cut_in_its_geometry_is_refused(tmp_path):
+    text = "# vtk DataFile Version 3.0\na\nBINARY\nDATASET STRUCTURED_POINTS\nDIMENSIONS 2 2 1\n"
+    text += "SPACING 1 1 1\nORIGIN 10 20 30\n"
+    for end in range(text.index("DIMENSIONS"), len(text)):
+        (tmp_path / "a.vtk").write_text(text[:end])
+        with pytest.raises(MeshError):
+            read(tmp_path / "a.vtk")
+    (tmp_path / "a.vtk").write_text(text)
+    assert read(tmp_path / "a.vtk").pos[0].tolist() == [10, 20, 30]
+
+
+def test_pieces_are_joined_and_ghost_cells_dropped(tmp_path):
+    pieces = [PIECE.format(1, 0), PIECE.format(2, 0), PIECE.format(3, 1)]
+    for i, piece in enumerate(pieces):
+        vtk_file(tmp_path / f"{i}.vtu", "UnstructuredGrid", piece)
+    index = '<PPointData><PDataArray type="Float32" Name="u"/></PPointData>'
+    index += '<PCellData><PDataArray type="UInt8" Name="vtkGhostType"/></PCellData>'
+    index += '<PPoints><PDataArray type="Float32" NumberOfComponents="3"/></PPoints>'
+    index += "".join(f'<Piece Source="{i}.vtu"/>' for i in range(3))
+    for path in (
+        vtk_file(tmp_path / "a.vtu", "UnstructuredGrid", "".join(pieces)),
+        vtk_file(tmp_path / "a.pvtu", "PUnstructuredGrid", index),
+    ):
+        mesh = read(path)
+        assert mesh.quad_weight.tolist() == [1, 1, 1, 2, 2, 2, 0, 0, 0]
+        assert mesh.u.tolist() == [1, 1, 1, 2, 2, 2, 3, 3, 3]
+    series = '<DataSet timestep="10" file="1.vtu"/><DataSet timestep="9" file="0.vtu"/>'
+    assert read(vtk_file(tmp_path / "a.pvd", "Collection", series), step=1).u.tolist() == [2] * 3
+    (tmp_path / "1.vtu").unlink()
+    with pytest.raises(MeshError, match=r"1\.vtu is missing"):
+        read(tmp_path / "a.pvtu")
+
+
+def test_xdmf_series_with_shared_mesh_and_tags(tmp_path):
+    """The layout of DOLFINx: the mesh, tagged facets, and a collection for each function."""
+    with h5py.File(tmp_path / "a.h5", "w") as store:
+        store["x"], store["cells"] = [[0.0, 0], [3, 0], [0, 2]], [[0, 1, 2]]
+        store["facets"], store["tags"] = [[0, 1], [0, 2]], [[4], [5]]
+        for name, time in itertools.product("uv", range(3)):
+            store[f"{name}{time}"] = np.full((3, 1), time + (name == "v") / 2)
+
+    def item(key, shape):
+        return f'<DataItem Dimensions="{shape}" Format="HDF">a.h5:/{key}</DataItem>'
+
+    def include(path):
+        return f'<xi:include xpointer="xpointer(/Xdmf/Domain/{path})"/>'
+
+    mesh = include("Grid[@GridType='Uniform'][1]/*[self::Topology or self::Geometry]")
+    text = '<Xdmf xmlns:xi="http://www.w3.org/2001/XInclude"><Domain><Grid GridType="Uniform">'
+    text += f'<Topology TopologyType="Triangle">{item("cells", "1 3")}</Topology>'
+    text += f'<Geometry GeometryType="XY">{item("x", "3 2")}</Geometry></Grid>'
+    text += f'<Grid>{include("Grid/Geometry")}<Topology TopologyType="PolyLine">'
+    text += f'{item("facets", "2 2")}</Topology><Attribute Name="wall" Center="Cell">'
+    text += f"{item('tags', '2 1')}</Attribute></Grid>"
+    for name in "uv":
+        text += '<Grid GridType="Collection" CollectionType="Temporal">'
+        for time in range(3):
+            text += f'<Grid>{mesh}<Time Value="{time / 10}"/><Attribute Name="{name}">'
+            text += f"{item(f'{name}{time}', '3 1')}</Attribute></Grid>"
+        text += "</Grid>"
+    (tmp_path / "a.xdmf").write_text(text + "</Domain></Xdmf>")
+
+    data = read(tmp_path / "a.xdmf", step=1)
+    assert (data.u.tolist(), data.v.tolist()) == ([1] * 3, [1.5] * 3)
+    assert (data.quad_weight.tolist(), data.group_wall_5.tolist()) == ([1] * 3, [1, 0, 1])
+    (tmp_path / "a.h5").unlink()
+    with pytest.raises(MeshError, match=r"a\.h5, which is missing"):
+        read(tmp_path / "a.xdmf")
