@@ -13,6 +13,7 @@ from torch_geometric.data import Data
 
 from pygno.ops.search import count_neighbors
 from pygno.quadrature.cells import cell_weights
+from pygno.quadrature.subdivision import Mesh
 from pygno.refinement.domain import cell_widths, mesh_of, sample_nodes
 from pygno.refinement.report import (
     FORMAT_VERSION,
@@ -24,7 +25,7 @@ from pygno.refinement.report import (
     table,
 )
 from pygno.refinement.study import check_options, study
-from pygno.refinement.subdivision import Mesh
+from pygno.quadrature.subdivision import Mesh
 from pygno.refinement.subject import Operator
 from pygno.refinement.verdict import percent
 

@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 
 from pygno.quadrature.cells import cell_weights
 from pygno.refinement.domain import cell_widths
-from pygno.refinement.subdivision import Mesh
+from pygno.quadrature.subdivision import Mesh
 
 # Fractions of the total weight: what rounding may move, and what a cloud's hull may miss.
 _SAME_WEIGHTS = 1e-3
