@@ -6,11 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn.inits import reset
 
 from pygno.nn.kernels import BiasMLP, ConstantBias, Coordinates, KernelMLP, KernelModule
-from pygno.nn.layer import Layer, check_count, check_weights
-from pygno.ops.backend import accumulation_dtype
+from pygno.nn.layer import Layer, check_choice, check_count, check_weights, without_voids
 from pygno.ops.fused import KINDS
 from pygno.ops.geometry import Period, Points, check_period, check_radius, make_balls, split_batch
 from pygno.ops.given_graph import given_graph
@@ -82,10 +80,10 @@ class GNOConv(Layer):
         self.radius = None if radius is None else check_radius(radius)
         periods = check_period(period, self.dim, self.radius)
         self.period = periods and tuple(length or None for length in periods)
-        self.mollifier = _choose(mollifier, (None, *MOLLIFIERS), "mollifier")
+        self.mollifier = check_choice(mollifier, (None, *MOLLIFIERS), "mollifier")
         self.normalize, self.multiply, self.max_edges = normalize, multiply, max_edges
         names = [kernel_inputs] if isinstance(kernel_inputs, str) else kernel_inputs
-        chosen = {_choose(name, KERNEL_INPUTS, "kernel_inputs") for name in names}
+        chosen = {check_choice(name, KERNEL_INPUTS, "kernel_inputs") for name in names}
         self.kernel_inputs = tuple(name for name in KERNEL_INPUTS if name in chosen)
         if mollifier is not None and radius is None:
             raise ValueError("a mollifier needs a radius. Give one, or pass mollifier=None.")
@@ -103,13 +101,13 @@ class GNOConv(Layer):
         self.bias = bias if isinstance(bias, nn.Module) else None
         if bias == "mlp":
             self.bias = BiasMLP(self.coordinates, [*hidden, out_channels])
-        elif self.bias is None and _choose(
+        elif self.bias is None and check_choice(
             bias, (False, True, "mlp"), "bias, unless it is a module,"
         ):
             self.bias = ConstantBias(out_channels)
 
     def _build(self, kind: str, hidden: Sequence[int]) -> nn.Module:
-        _choose(kind, KINDS, "kernel, unless it is a torch.nn.Module,")
+        check_choice(kind, KINDS, "kernel, unless it is a torch.nn.Module,")
         inputs, outputs = self.in_channels, self.out_channels
         if not self.multiply and kind != "diagonal":
             raise ValueError(f"multiply=False integrates a vector, so kernel cannot be {kind!r}.")
@@ -134,11 +132,6 @@ class GNOConv(Layer):
         if inputs == outputs or not self.multiply:
             shapes += [(outputs,), (1,), ()]
         return KernelModule(module, shapes)
-
-    def reset_parameters(self) -> None:
-        """Draw all parameters again."""
-        for module in self.children():
-            reset(module)
 
     def forward(
         self,
@@ -176,12 +169,7 @@ class GNOConv(Layer):
             graph = given_graph(edge_index, balls)
         quadrature = Quadrature(graph, balls, quad_weight, self.mollifier, self.normalize)
 
-        # Solvers leave NaN at nodes that no cell uses, and zero times NaN is not zero.
-        void = (quad_weight == 0) & ~source_x.detach().sum(
-            -1, dtype=accumulation_dtype(source_x)
-        ).isfinite()
-        source_x = source_x.masked_fill(void.unsqueeze(-1), 0)
-
+        source_x = without_voids(source_x, quad_weight)
         leading = source_x.shape[:-2]
         source_x = source_x.reshape(math.prod(leading), sources, self.in_channels)
         if query_x is not None:
@@ -231,9 +219,3 @@ class GNOConv(Layer):
             f"{type(self).__name__}({self.in_channels}, {self.out_channels}, dim={self.dim}, "
             f"radius={self.radius}, kernel={kernel!r}, mollifier={self.mollifier!r})"
         )
-
-
-def _choose(value: Any, choices: Sequence[Any], name: str) -> Any:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return value

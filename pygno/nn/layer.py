@@ -1,10 +1,13 @@
 """What all layers share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.nn.inits import reset
 
+from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Points, split
 
 
@@ -19,6 +22,11 @@ class Layer(torch.nn.Module):
         super().__init__()
         self.in_channels = check_count(in_channels, "in_channels")
         self.out_channels = check_count(out_channels, "out_channels")
+
+    def reset_parameters(self) -> None:
+        """Draw all parameters again."""
+        for module in self.children():
+            reset(module)
 
     def _check_values(self, x: Any, pos: Tensor) -> None:
         """Check that ``x`` holds this layer's input at the points ``pos``."""
@@ -62,6 +70,12 @@ def check_count(value: Any, name: str) -> int:
     return int(value)
 
 
+def check_choice(value: Any, choices: Sequence[Any], name: str) -> Any:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
 def check_weights(quad_weight: Any, pos: Tensor) -> Tensor:
     """The weights in float64."""
     if not isinstance(quad_weight, Tensor):
@@ -75,3 +89,9 @@ def check_weights(quad_weight: Any, pos: Tensor) -> Tensor:
             f"not {list(quad_weight.shape)} on {quad_weight.device}."
         )
     return quad_weight.double().contiguous()
+
+
+def without_voids(x: Tensor, quad_weight: Tensor) -> Tensor:
+    """Solvers leave NaN at nodes that no cell uses, and zero times NaN is not zero."""
+    is_finite = x.detach().sum(-1, dtype=accumulation_dtype(x)).isfinite()
+    return x.masked_fill(((quad_weight == 0) & ~is_finite).unsqueeze(-1), 0)
