@@ -11,7 +11,7 @@ from torch_geometric import EdgeIndex
 
 from pygno.ops.backend import is_transformed
 from pygno.ops.geometry import Balls, squared_norm
-from pygno.ops.graph import Graph, check_edge_index, check_range, fake_csr, ptr_of
+from pygno.ops.graph import READS_VALUES, Graph, check_edge_index, check_range, fake_csr, ptr_of
 
 _PROBES = 8
 
@@ -82,7 +82,7 @@ def _compress(edge_index: Tensor, num_sources: int, num_queries: int) -> Graph:
     return Graph(ptr_of(query.contiguous(), num_queries), source.contiguous())
 
 
-@torch.library.custom_op("pygno::compress", mutates_args=())
+@torch.library.custom_op("pygno::compress", mutates_args=(), tags=READS_VALUES)
 def _compress_op(edge_index: Tensor, num_sources: int, num_queries: int) -> tuple[Tensor, Tensor]:
     graph = _compress(edge_index, num_sources, num_queries)
     return graph.ptr, graph.index.clone()
@@ -98,22 +98,23 @@ def _warn_of_missing_edges(graph: Graph, balls: Balls) -> None:
     Only the sources from a row's first to its last are tried, because those are sure to belong to
     the query's sample.
     """
-    for query in range(0, graph.rows, max(1, graph.rows // _PROBES)):
-        first, last = graph.ptr[query : query + 2].tolist()
-        row = graph.index[first:last]
-        ends = [*row[:1].tolist(), *row[-1:].tolist()]
-        ends += [query] if balls.query_pos is balls.source_pos else []
-        low = min(ends, default=0)
-        sources = torch.arange(low, max(ends, default=-1) + 1, device=row.device)
+    query = torch.arange(0, graph.rows, max(1, graph.rows // _PROBES), device=graph.ptr.device)
+    span = torch.stack([graph.ptr[query], graph.ptr[query + 1] - 1])
+    ends = graph.index[span.clamp(0, len(graph.index) - 1)] if len(graph.index) else span
+    lacks = query.new_zeros((), dtype=torch.bool)
+    # One transfer for all rows, because each would wait for the device.
+    for row, first, last, *known in torch.stack([query, *span, *ends], 1).tolist():
+        known = known * (first <= last) + [row] * (balls.query_pos is balls.source_pos)
+        low = min(known, default=0)
+        sources = torch.arange(low, max(known, default=-1) + 1, device=query.device)
+        offset = balls.offsets(sources, query.new_full((1,), row))
         # The margin allows for a search that measured in float32.
-        missing = (
-            squared_norm(balls.offsets(sources, row.new_full((1,), query))) < 0.98 * balls.length**2
+        inside = squared_norm(offset) < 0.98 * balls.length**2
+        lacks |= inside.index_fill_(0, graph.index[first : last + 1] - low, False).any()
+    if lacks:
+        warnings.warn(
+            f"edge_index lacks pairs that are within the layer's radius {balls.length:g}, so "
+            "the integral is incomplete. Build it with pygno.radius_graph and the layer's "
+            "radius and period, or leave it out.",
+            stacklevel=1,
         )
-        if missing.index_fill_(0, row - low, False).any():
-            warnings.warn(
-                f"edge_index lacks pairs that are within the layer's radius {balls.length:g}, so "
-                "the integral is incomplete. Build it with pygno.radius_graph and the layer's "
-                "radius and period, or leave it out.",
-                stacklevel=1,
-            )
-            return

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
+# The tags of an op that waits for the device, which keep it out of a compiler's CUDA graphs.
+READS_VALUES = (torch.Tag.cudagraph_unsafe,)
+
 
 class Graph(NamedTuple):
     """Row ``j`` holds the edges ``ptr[j] <= e < ptr[j + 1]``. Its indices are known to be valid.
@@ -90,7 +93,7 @@ def to_csr(edge_index: Tensor, num_sources: int, num_queries: int) -> tuple[Tens
     return _sorted_ptr(edges, num_sources, num_queries), edges[0].long()
 
 
-@torch.library.custom_op("pygno::sorted_ptr", mutates_args=())
+@torch.library.custom_op("pygno::sorted_ptr", mutates_args=(), tags=READS_VALUES)
 def _sorted_ptr(edge_index: Tensor, num_sources: int, num_queries: int) -> Tensor:
     query = check_edge_index(edge_index, num_sources, num_queries)[1].contiguous()
     if (query.diff() < 0).any():

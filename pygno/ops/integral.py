@@ -58,7 +58,7 @@ def kernel_integral(
 
     Edges are taken a block at a time, and the backward pass computes each block again.
     ``width`` is about how many numbers the kernel computes for one edge. If it may be
-    ``random``, the backward pass replays its draws, which a CUDA graph cannot capture.
+    ``random``, the backward pass replays its draws.
     """
     graph, dtype = quadrature.graph, accumulation_dtype(f)
     blocks, zero = _blocks(graph, f, width), torch.zeros((), dtype=dtype, device=f.device)

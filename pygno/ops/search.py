@@ -12,7 +12,7 @@ from pygno.ops.backend import backend_for, cuda_unavailable, unavailable
 from pygno.ops.cell_list import CellList
 from pygno.ops.geometry import Balls, Period, Points, check_radius, make_balls, split_batch
 from pygno.ops.given_graph import trust
-from pygno.ops.graph import Graph, fake_csr, ptr_of, rows_of
+from pygno.ops.graph import READS_VALUES, Graph, fake_csr, ptr_of, rows_of
 
 MAX_EDGES = 500_000_000
 _UNLIMITED = 2**62
@@ -74,7 +74,7 @@ def find_graph(balls: Balls, batch: Points | None, max_edges: int) -> Graph:
     return Graph(ptr, index, consecutive=balls.radius is None)
 
 
-@torch.library.custom_op("pygno::find_graph", mutates_args=())
+@torch.library.custom_op("pygno::find_graph", mutates_args=(), tags=READS_VALUES)
 def _find_graph(
     source_pos: Tensor,
     query_pos: Tensor,

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pygno.ops.backend import accumulation_dtype, backend_for, floating_dtype
-from pygno.ops.graph import check_range, is_index, rows_of
+from pygno.ops.graph import READS_VALUES, check_range, is_index, rows_of
 from pygno.ops.reduce import row_max, row_sum
 
 
@@ -115,7 +115,7 @@ def _as_heads(x: Tensor, split: int) -> Tensor:
 
 
 def _check_tensors(values: Tensor, ptr: Tensor, name: str) -> tuple[Tensor, Tensor]:
-    values = torch.as_tensor(values)
+    values = values if isinstance(values, Tensor) else torch.tensor(values)
     ptr = torch.as_tensor(ptr, device=values.device)
     if not is_index(ptr) or values.dtype == torch.bool:
         raise TypeError(
@@ -134,7 +134,7 @@ def _check_segments(src: Tensor, ptr: Tensor) -> tuple[Tensor, Tensor]:
     return src, _checked_ptr(ptr, src.shape[0], None, 0)
 
 
-@torch.library.custom_op("pygno::checked_ptr", mutates_args=())
+@torch.library.custom_op("pygno::checked_ptr", mutates_args=(), tags=READS_VALUES)
 def _checked_ptr(ptr: Tensor, edges: int, index: Tensor | None, sources: int) -> Tensor:
     """A copy of ``ptr``. As an op whose result is used, the check survives compilation."""
     if ptr[0] != 0 or ptr[-1] != edges or (ptr.diff() < 0).any():
