@@ -44,8 +44,8 @@ function(add_backend name)
 endfunction()
 
 function(add_cpu_backend name)
-  add_backend(${name} csrc/cpu/integral.cpp csrc/cpu/reduce.cpp csrc/cpu/search.cpp
-              csrc/cpu/threads.cpp)
+  add_backend(${name} csrc/cpu/attention.cpp csrc/cpu/integral.cpp csrc/cpu/reduce.cpp
+              csrc/cpu/search.cpp csrc/cpu/threads.cpp)
   target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
 endfunction()
 
@@ -55,7 +55,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_backend(_avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
 endif()
 
-set(cuda_sources csrc/cuda/integral.cu csrc/cuda/launch.cu csrc/cuda/reduce.cu csrc/cuda/search.cu)
+set(cuda_sources csrc/cuda/attention.cu csrc/cuda/integral.cu csrc/cuda/launch.cu
+                 csrc/cuda/reduce.cu csrc/cuda/search.cu)
 
 set(with_cuda ${PYGNO_CUDA})
 if(PYGNO_CUDA STREQUAL "AUTO")

@@ -1,11 +1,11 @@
-"""The same integral as a GNOConv's, with its parameters, as other libraries compute it."""
+"""What a pygno layer computes, with its parameters, as other libraries do it."""
 
 from collections.abc import Callable
 
 from torch import Tensor, nn
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import MessagePassing, TransformerConv
 
-from pygno.nn import GNOConv
+from pygno.nn import GNOConv, LocalAttention
 from pygno.ops import to_csr
 
 
@@ -46,3 +46,11 @@ def neuraloperator(
     ptr, index = to_csr(edge_index, len(pos), len(pos))
     graph = {"neighbors_row_splits": ptr, "neighbors_index": index, "weights": coefficient}
     return lambda x: transform(pos, graph, f_y=x.view(-1, *x.shape[-2:])).view_as(x)
+
+
+def transformer_conv(layer: LocalAttention) -> TransformerConv:
+    """The layer's attention for equal weights, without its position term and its last map."""
+    channels, heads = layer.in_channels, layer.heads
+    conv = TransformerConv(channels, channels // heads, heads, root_weight=False)
+    conv.lin_query, conv.lin_key, conv.lin_value = layer.query, layer.key, layer.value
+    return conv

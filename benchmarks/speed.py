@@ -2,15 +2,17 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from measure import HEADER, Contenders, compare, describe_machine
-from peers import GatherScatter, neuraloperator
+from peers import GatherScatter, neuraloperator, transformer_conv
 from scipy.spatial import cKDTree
-from torch import Tensor
+from torch import Tensor, nn
 
 import pygno
 
@@ -18,6 +20,37 @@ import pygno
 def cloud(points: int, device: str) -> tuple[Tensor, float]:
     """Uniform points in the unit cube, and the radius whose ball holds 55 of them."""
     return torch.rand(points, 3, device=device), (55 / (points * 4 * math.pi / 3)) ** (1 / 3)
+
+
+def step(
+    forward: Callable[[Tensor], Tensor], layer: nn.Module, x: Tensor, grad: Tensor
+) -> Callable[[], list[Tensor]]:
+    """Forward and backward, to the input and the layer's parameters."""
+
+    def run() -> list[Tensor]:
+        out = forward(x)
+        return [out.detach(), *torch.autograd.grad(out, [x, *layer.parameters()], grad)]
+
+    return run
+
+
+def warm_up(contenders: Contenders) -> list[Any]:
+    """Each one's result. A peer that the GPU has no room for is dropped."""
+    results = []
+    for name, run in list(contenders.items()):
+        try:
+            results.append(run())
+        except torch.OutOfMemoryError:
+            if name.startswith("pygno"):
+                raise
+            print(f"{name} ran out of memory.", file=sys.stderr)
+            del contenders[name]
+    return results
+
+
+def assert_close(ours: list[Tensor], theirs: list[Tensor]) -> None:
+    for a, b in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(a, b, rtol=0, atol=1e-3 * a.abs().max().item())
 
 
 def integral(kernel: str, points: int, device: str, functions: tuple[int, ...] = ()) -> Contenders:
@@ -41,18 +74,38 @@ def integral(kernel: str, points: int, device: str, functions: tuple[int, ...] =
     if kernel == "diagonal" and find_spec("neuralop") and find_spec("torch_scatter"):
         forwards["neuraloperator"] = neuraloperator(layer, pos, edge_index, coefficient)
 
-    def step(forward: Callable[[Tensor], Tensor]) -> Callable[[], list[Tensor]]:
-        def run() -> list[Tensor]:
-            out = forward(x)
-            return [out.detach(), *torch.autograd.grad(out, [x, *layer.parameters()], grad)]
-
-        return run
-
-    contenders = {name: step(forward) for name, forward in forwards.items()}
-    ours, *others = (run() for run in contenders.values())
+    contenders = {name: step(forward, layer, x, grad) for name, forward in forwards.items()}
+    ours, *others = warm_up(contenders)
     for results in others:
-        for mine, theirs in zip(ours, results, strict=True):
-            torch.testing.assert_close(mine, theirs, rtol=0, atol=1e-3 * mine.abs().max().item())
+        assert_close(ours, results)
+    return contenders
+
+
+def local_attention(points: int, device: str) -> Contenders:
+    pos, radius = cloud(points, device)
+    quad_weight = torch.full((points,), 1 / points, device=device)
+    x = torch.randn(points, 64, device=device, requires_grad=True)
+    grad = torch.randn_like(x)
+    layer, plain = (
+        pygno.nn.LocalAttention(64, 4, 3, radius, position=position).to(device)
+        for position in (True, False)
+    )
+    edge_index = pygno.radius_graph(pos, radius)
+    edges, pyg = edge_index.as_tensor(), transformer_conv(plain)
+    compiled = torch.compile(pyg, dynamic=False)
+
+    def pygno_step(layer: nn.Module) -> Callable[[], list[Tensor]]:
+        return step(lambda x: layer(x, pos, quad_weight, edge_index=edge_index), layer, x, grad)
+
+    contenders = {
+        "pygno": pygno_step(layer),
+        "pygno, no position term": pygno_step(plain),
+        "TransformerConv": step(lambda x: plain.out(pyg(x, edges)), plain, x, grad),
+        "TransformerConv, compiled": step(lambda x: plain.out(compiled(x, edges)), plain, x, grad),
+    }
+    _, ours, *others = warm_up(contenders)
+    for results in others:
+        assert_close(ours[:2], results[:2])
     return contenders
 
 
@@ -69,14 +122,12 @@ def search(points: int, device: str) -> Contenders:
         tree = cKDTree(pos.numpy())
         return len(tree.sparse_distance_matrix(tree, radius, output_type="ndarray"))
 
-    contenders: dict[str, Callable[[], int]] = {
-        "pygno": lambda: pygno.radius_graph(pos, radius).shape[1]
-    }
+    contenders: Contenders = {"pygno": lambda: pygno.radius_graph(pos, radius).shape[1]}
     if find_spec("torch_cluster"):
         contenders["torch-cluster"] = cluster
     if device == "cpu":
         contenders["SciPy"] = scipy
-    ours, *others = (run() for run in contenders.values())
+    ours, *others = warm_up(contenders)
     # torch-cluster measures in float32, which decides a few pairs differently.
     assert all(abs(edges - ours) <= 1e-5 * ours for edges in others), (ours, others)
     return contenders
@@ -87,6 +138,7 @@ WORKLOADS: dict[str, tuple[int, int, Callable[[int, str], Contenders]]] = {
     "diagonal": (20_000, 200_000, partial(integral, "diagonal")),
     "full": (4_000, 40_000, partial(integral, "full")),
     "shared": (20_000, 50_000, partial(integral, "diagonal", functions=(8,))),
+    "local attention": (20_000, 200_000, local_attention),
     "search": (200_000, 1_000_000, search),
 }
 

@@ -111,6 +111,52 @@ Gradients<T> unpack(const GradientsArgs<T>& args) {
           data(quad_weight)};
 }
 
+template <class T>
+using AttentionArgs = std::tuple<QuadratureArgs, Array<T>, Array<T>, Array<T>, Array<T>>;
+
+template <class T>
+Attention<T> unpack(const AttentionArgs<T>& args) {
+  const auto& [quadrature, query, slope, key, value] = args;
+  if (extent(slope, 3) > max_terms) throw std::invalid_argument("too many position terms");
+  return {unpack(quadrature),
+          query.data(),
+          slope.data(),
+          key.data(),
+          value.data(),
+          extent(key, 0),
+          extent(key, 1),
+          extent(query, 1),
+          extent(key, 2),
+          static_cast<int>(key.shape(3)),
+          static_cast<int>(slope.shape(3))};
+}
+
+template <class T>
+using AttendedArgs = std::tuple<Array<T>, Array<T>, Optional<T>>;
+
+template <class T>
+Attended<T> unpack(const AttendedArgs<T>& args) {
+  const auto& [values, terms, normalizer] = args;
+  return {values.data(), terms.data(), reinterpret_cast<Normalizer<T>*>(data(normalizer))};
+}
+
+template <class T>
+using AttentionGradientsArgs = std::tuple<Array<T>, Array<T>, Array<T>, Array<T>, Optional<double>,
+                                          Optional<double>, Optional<double>>;
+
+template <class T>
+AttentionGradients<T> unpack(const AttentionGradientsArgs<T>& args) {
+  const auto& [query, slope, key, value, source_pos, query_pos, quad_weight] = args;
+  return {static_cast<int>(key.shape(0)),
+          query.data(),
+          slope.data(),
+          key.data(),
+          value.data(),
+          data(source_pos),
+          data(query_pos),
+          data(quad_weight)};
+}
+
 // Binds a function of N arguments, none of which may be converted: results would go to a copy.
 template <size_t N, class Function, class... Args>
 void bind(nb::module_& module, const char* name, Function function, Args... args) {
@@ -144,6 +190,15 @@ void bind_typed(nb::module_& module) {
         integrate_backward<T>(unpack<T>(integral, first_row, extent(grad_out, 0)), grad_out.data(),
                               data(mean), unpack<T>(gradients), data(out));
       });
+  bind<2>(module, "attend", [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out) {
+    attend(unpack<T>(attention), unpack<T>(out));
+  });
+  bind<4>(module, "attend_backward",
+          [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out,
+             const AttendedArgs<T>& grad, const AttentionGradientsArgs<T>& gradients) {
+            attend_backward(unpack<T>(attention), unpack<T>(out), unpack<T>(grad),
+                            unpack<T>(gradients));
+          });
 }
 
 }  // namespace

@@ -167,6 +167,62 @@ template <class T>
 void integrate_backward(const Integral<T>& integral, const T* grad_out, const double* mean,
                         const Gradients<T>& gradients, T* out);
 
+// Local attention --------------------------------------------------------------------------------
+
+constexpr int max_terms = 9;
+
+// The sum of c * 2^score over some edges is total * 2^shift, where the shift is a whole number.
+template <class T>
+struct Normalizer {
+  T shift, total;
+};
+
+// An edge's position terms are its scaled offset and that offset's squared length, or there are
+// none. It has the share p of its row, in proportion to
+// c * exp(query . key / sqrt(channels) + slope . terms).
+template <class T>
+struct Attention {
+  Quadrature quadrature;
+  const T* query;  // [functions, queries, heads, channels]
+  const T* slope;  // [functions, queries, heads, terms]
+  const T* key;    // [functions, sources, heads, channels]
+  const T* value;  // likewise
+  int64_t functions, sources, queries, heads;
+  int channels, terms;
+
+  // Where a head of a point comes in the arrays above, counted in vectors.
+  PYGNO_SHARED int64_t at_query(int64_t function, int64_t j, int64_t head) const {
+    return (function * queries + j) * heads + head;
+  }
+  PYGNO_SHARED int64_t at_source(int64_t function, int64_t i, int64_t head) const {
+    return (function * sources + i) * heads + head;
+  }
+};
+
+template <class T>
+struct Attended {
+  T* values;                  // the sum of p * value, laid out like the queries
+  T* terms;                   // the sum of p * terms, laid out like the slopes
+  Normalizer<T>* normalizer;  // [functions, queries, heads]
+};
+
+// As in Gradients, the arrays of the sources come in `parts`.
+template <class T>
+struct AttentionGradients {
+  int parts;
+  T *query, *slope, *key, *value;
+  double *source_pos, *query_pos, *quad_weight;  // optional, all or none
+};
+
+// `out` must be zero, which stands for no edges.
+template <class T>
+void attend(const Attention<T>& attention, const Attended<T>& out);
+
+// `grad` is laid out like `out`, and has no normalizer.
+template <class T>
+void attend_backward(const Attention<T>& attention, const Attended<T>& out, const Attended<T>& grad,
+                     const AttentionGradients<T>& gradients);
+
 // Set-up -----------------------------------------------------------------------------------------
 
 // CPU only. Hands over the addresses of torch_parallel_for and torch_get_num_threads.

@@ -38,7 +38,8 @@ def pytest_configure(config):
         raise pytest.UsageError(reason)
     if folder := config.getoption("--core"):
         native.load.cache_clear()
-        for name in [*native.instruction_sets(), "emulated"]:
+        gpu = "cuda" if any(folder.glob("_cuda.*")) else "emulated"
+        for name in [*native.instruction_sets(), gpu]:
             (path,) = folder.resolve().glob(f"_{name}.*")
             spec = importlib.util.spec_from_file_location(f"pygno.ops._{name}", path)
             sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -1,4 +1,4 @@
-"""Print the polynomial coefficients in gelu.h, with the largest error of each fit."""
+"""Print the polynomial coefficients in polynomials.h, with the largest error of each fit."""
 
 from collections.abc import Callable
 

@@ -1,81 +1,18 @@
-// GELU, x * Phi(x), and its slope, to the rounding of T. fit_gelu.py finds the coefficients.
+// GELU, x * Phi(x), and its slope, to the rounding of T.
 #pragma once
 
-#include <array>
-#include <limits>
-
 #include "matrix.h"
+#include "polynomials.h"
 
 namespace pygno {
 
-// Highest power first. `power` is 2^x for |x| <= 1/2. `tail` is Phi(-a) * exp(a^2 / 2) as a
-// function of 1 / (1 + a / 4), for 0 <= a <= 10.
-template <class T>
-struct Fits;
-
-template <>
-struct Fits<float> {
-  static constexpr float power[] = {0.00132763858f, 0.00967556574f, 0.0555071376f,
-                                    0.240221193f,   0.693146967f,   1.00000007f};
-  static constexpr float tail[] = {-0.171479263f, 0.957384609f, -1.33197044f,  1.29180527f,
-                                   -0.480903559f, 0.251997808f, -0.0168344052f};
-};
-
-template <>
-struct Fits<double> {
-  static constexpr double power[] = {
-      4.4352730519399697e-10, 7.074109125814948e-09,  1.0178198118820908e-07,
-      1.3215433070086694e-06, 1.5252733489669595e-05, 0.00015403530462552114,
-      0.0013333558146790352,  0.009618129107588306,   0.05550410866481992,
-      0.24022650695910155,    0.6931471805599453,     1.0};
-  static constexpr double tail[] = {
-      0.0022135994459659375, -0.03053447298852533, 0.19046362532639338, -0.7069576921945406,
-      1.7287657368023859,    -2.9242464112006368,  3.542212334995898,   -3.2133467987723803,
-      2.253098334290964,     -1.1416423955209836,  0.5450039501841597,  -0.0663159299440927,
-      0.12643142092445275,   0.09465690132969559,  0.10021924775502618, -2.1450433781991138e-05};
-};
-
-// The functions below take several vectors and go step by step through all of them, because the
-// chain of dependent operations for one alone would leave the processor waiting.
-constexpr int gelu_rows = 4;
-
-template <class T>
-using Rows = std::array<Vec<T>, gelu_rows>;
-
-template <class T, int Terms>
-[[gnu::always_inline]] inline Rows<T> polynomial(const T (&coefficient)[Terms], const Rows<T>& x) {
-  Rows<T> sum;
-  sum.fill(splat(coefficient[0]));
-#pragma GCC unroll 16
-  for (int k = 1; k < Terms; ++k) {
-    for (int r = 0; r < gelu_rows; ++r) sum[r] = sum[r] * x[r] + coefficient[k];
-  }
-  return sum;
-}
-
-// 2^x, where that is a normal number.
-template <class T>
-[[gnu::always_inline]] inline Rows<T> power_of_two(const Rows<T>& x) {
-  Rows<T> shifted, fraction;
-  for (int r = 0; r < gelu_rows; ++r) {
-    shifted[r] = x[r] + rounder<T>;
-    fraction[r] = x[r] - (shifted[r] - rounder<T>);
-  }
-  Rows<T> power = polynomial(Fits<T>::power, fraction);
-  for (int r = 0; r < gelu_rows; ++r) {
-    const Bits<T> exponent = Bits<T>(shifted[r]) << (std::numeric_limits<T>::digits - 1);
-    power[r] = Vec<T>(Bits<T>(power[r]) + exponent);
-  }
-  return power;
-}
-
-// Activates the first vector of gelu_rows rows in place, and may write the slopes there.
+// Activates the first vector of `interleaved` rows in place, and may write their slopes.
 template <bool KeepSlopes, class T>
 [[gnu::always_inline]] inline void gelu(View<T> values, View<T> slopes) {
   constexpr T half_log2_e = 0.72134752044448170368, density_at_zero = 0.39894228040143267794;
   const Vec<T> zero{}, limit = splat<T>(10);
   Rows<T> a, exponent, t;
-  for (int r = 0; r < gelu_rows; ++r) {
+  for (int r = 0; r < interleaved; ++r) {
     const Vec<T> magnitude = Vec<T>(Bits<T>(load(values[r])) & ~Bits<T>(-zero));
     a[r] = magnitude < limit ? magnitude : limit;
     exponent[r] = -half_log2_e * a[r] * a[r];
@@ -83,7 +20,7 @@ template <bool KeepSlopes, class T>
   }
   const Rows<T> gaussian = power_of_two<T>(exponent), ratio = polynomial(Fits<T>::tail, t);
 #pragma GCC unroll 4
-  for (int r = 0; r < gelu_rows; ++r) {
+  for (int r = 0; r < interleaved; ++r) {
     const Vec<T> x = load(values[r]), tail = gaussian[r] * ratio[r];
     const Vec<T> left_slope = tail - density_at_zero * a[r] * gaussian[r];
     store(values[r], (x < zero ? zero : x) - a[r] * tail);

@@ -100,7 +100,7 @@ class TileMlp {
     const int width = mlp_.width[level];
     const View<T> values = values_[level].view();
     const View<T> slopes = KeepSlopes ? deltas_[level].view() : values;
-    for (int e = 0; e < edges; e += gelu_rows) {
+    for (int e = 0; e < edges; e += interleaved) {
       for (int c = 0; c < width; c += lanes<T>) gelu<KeepSlopes>(values.at(e, c), slopes.at(e, c));
     }
     for (int e = 0; e < edges; ++e) values[e][width] = 1;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -122,6 +123,30 @@ inline T sum_lanes(Vec<T> v) {
     for (int lane = 0; lane < half; ++lane) part[lane] += part[lane + half];
   }
   return part[0];
+}
+
+// The sums of adjacent lanes of a, and then those of b.
+template <class T, size_t... Lane>
+[[gnu::always_inline]] inline Vec<T> add_pairs(Vec<T> a, Vec<T> b, std::index_sequence<Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, 2 * Lane...) +
+         __builtin_shufflevector(a, b, (2 * Lane + 1)...);
+#else
+  return __builtin_shuffle(a, b, Bits<T>{2 * Lane...}) +
+         __builtin_shuffle(a, b, Bits<T>{(2 * Lane + 1)...});
+#endif
+}
+
+// Lane k of the result is the sum of the lanes of vector(first + k).
+template <class T, int Count = lanes<T>, class Vector>
+[[gnu::always_inline]] inline Vec<T> sum_each(const Vector& vector, int first) {
+  if constexpr (Count == 1) {
+    return vector(first);
+  } else {
+    return add_pairs<T>(sum_each<T, Count / 2>(vector, first),
+                        sum_each<T, Count / 2>(vector, first + Count / 2),
+                        std::make_index_sequence<lanes<T>>());
+  }
 }
 
 template <class T>

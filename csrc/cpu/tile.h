@@ -6,7 +6,7 @@
 
 namespace pygno {
 
-// A multiple of gelu_rows, and of every block height in matrix.h.
+// A multiple of interleaved, and of every block height in matrix.h.
 constexpr int tile_edges = 96;
 
 // Consecutive edges that lie inside their balls. A tile may hold many rows or part of one.

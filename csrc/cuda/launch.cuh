@@ -49,6 +49,16 @@ inline int64_t blocks_for(int64_t threads) {
   return std::min(ceil_div<int64_t>(threads, block_threads), most);
 }
 
+inline int64_t device_warps() { return blocks_for(INT32_MAX) * block_warps; }
+
+// How many adjacent lanes read one row of this width. The rest of the warp reads the next edges,
+// so that narrow rows are coalesced too.
+inline int lanes_for(int64_t width) {
+  int lanes = 1;
+  while (lanes < warp_lanes && lanes < width) lanes *= 2;
+  return lanes;
+}
+
 __device__ inline int lane() { return threadIdx.x % warp_lanes; }
 __device__ inline int64_t grid_thread() {
   return int64_t{blockIdx.x} * block_threads + threadIdx.x;
@@ -69,6 +79,13 @@ struct Plus {
   template <class T>
   __device__ T operator()(T a, T b) const {
     return a + b;
+  }
+};
+
+struct Larger {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return b > a ? b : a;
   }
 };
 

@@ -6,18 +6,6 @@
 namespace pygno {
 namespace {
 
-constexpr int64_t warp_grain = 128;
-
-// How many adjacent lanes read one row of this width. The rest of the warp reads the next edges,
-// so that narrow rows are coalesced too.
-int lanes_for(int64_t width) {
-  int lanes = 1;
-  while (lanes < warp_lanes && lanes < width) lanes *= 2;
-  return lanes;
-}
-
-int64_t device_warps() { return blocks_for(std::numeric_limits<int>::max()) * block_warps; }
-
 template <class T>
 struct WeightedMessage {
   Messages<T> messages;
@@ -40,13 +28,6 @@ struct EdgeWeight {
     return [this](int64_t row, int64_t edge) {
       return quadrature.weight(quadrature.graph.source(row, edge), row);
     };
-  }
-};
-
-struct Larger {
-  template <class T>
-  __device__ T operator()(T a, T b) const {
-    return b > a ? b : a;
   }
 };
 

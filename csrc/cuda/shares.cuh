@@ -10,8 +10,14 @@
 
 namespace pygno {
 
+constexpr int64_t warp_grain = 128;  // for shares that warps take
+
 struct Span {
   int64_t first, last;
+};
+
+struct Continuation {
+  int64_t row, pieces;
 };
 
 // The row of an edge, given a row that is not after it. It gallops, because it is usually near.
@@ -34,6 +40,16 @@ struct Shares {
     const int64_t first = graph.ptr[graph.begin], last = graph.ptr[graph.end];
     const int64_t size = ceil_div(last - first, count * grain) * grain;
     return {lesser(first + share * size, last), lesser(first + (share + 1) * size, last)};
+  }
+
+  // If this share is the first to continue a row: the row, and how many shares continue it.
+  __device__ Continuation continuation(int64_t share) const {
+    const Span span = (*this)[share];
+    if (span.first == span.last) return {};
+    const int64_t row = row_of(graph, span.first, graph.begin);
+    const int64_t size = span.first - (*this)[share - 1].first;
+    if (graph.ptr[row] == span.first || graph.ptr[row] < span.first - size) return {};
+    return {row, ceil_div(graph.ptr[row + 1] - span.first, size)};
   }
 
   // Calls visit(row, edges) for each row's part of a share.
@@ -78,14 +94,9 @@ __global__ void add_carries_kernel(const RowOutput<T> output, Combine combine) {
   const Graph& graph = shares.graph;
   for (int64_t k = grid_thread(); k < (shares.count - 1) * output.width; k += grid_threads()) {
     const int64_t share = k / output.width + 1, column = k % output.width;
-    const Span span = shares[share];
-    if (span.first == span.last) continue;
-    const int64_t row = row_of(graph, span.first, graph.begin),
-                  size = span.first - shares[share - 1].first;
-    // Only the first share that continues a row folds its pieces.
-    if (graph.ptr[row] == span.first || graph.ptr[row] < span.first - size) continue;
+    const auto [row, pieces] = shares.continuation(share);
+    if (pieces == 0) continue;
     T* result = output.out + (row - graph.begin) * output.width + column;
-    const int64_t pieces = ceil_div(graph.ptr[row + 1] - span.first, size);
     T total = *result;
     for (int64_t piece = 0; piece < pieces; ++piece) {
       total = combine(total, output.carries[k + piece * output.width]);

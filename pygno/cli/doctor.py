@@ -11,9 +11,10 @@ from torch import Tensor
 
 from pygno import ops
 from pygno.cli import console
-from pygno.nn import GNOConv
+from pygno.nn import GNOConv, LocalAttention
 from pygno.ops import native
 from pygno.ops.backend import BACKENDS, cuda_unavailable, unavailable
+from pygno.ops.fused import KINDS
 from pygno.refinement.report import cell
 
 _TOLERANCE = 1e-4
@@ -119,13 +120,16 @@ def _reductions(device: torch.device) -> list[Tensor]:
     return [out, *torch.autograd.grad(out.square().sum(), src)]
 
 
-def _gno(kernel: Any) -> Callable[[torch.device], list[Tensor]]:
+def _layer(
+    make: Callable[..., torch.nn.Module], *args: Any, **options: Any
+) -> Callable[[torch.device], list[Tensor]]:
     def check(device: torch.device) -> list[Tensor]:
-        layer = GNOConv(5, 7, 3, _RADIUS, kernel=kernel, mollifier="quartic").to(device)
-        values = torch.randn(_POINTS, 5), torch.rand(_POINTS, 3), torch.rand(_POINTS) + 0.5
+        layer = make(*args, 3, _RADIUS, mollifier="quartic", **options).to(device)
+        values = torch.randn(_POINTS, 6), torch.rand(_POINTS, 3), torch.rand(_POINTS) + 0.5
         inputs = [value.to(device).requires_grad_() for value in values]
         out = layer(*inputs)
-        return [out, *torch.autograd.grad(out.square().sum(), [*inputs, *layer.parameters()])]
+        grads = torch.autograd.grad(out.square().sum(), [*inputs, *layer.parameters()])
+        return [out, *grads[:3], torch.cat([grad.flatten() for grad in grads[3:]])]
 
     return check
 
@@ -137,6 +141,9 @@ def _difference(actual: Tensor, expected: Tensor) -> float:
     return float(difference / expected.detach().abs().max())
 
 
-_CHECKS = {"search": _search, "reductions": _reductions} | {
-    f"GNOConv, {kernel} kernel": _gno(kernel) for kernel in ("scalar", "diagonal", "full")
+_CHECKS = {
+    "search": _search,
+    "reductions": _reductions,
+    **{f"GNOConv, {kind} kernel": _layer(GNOConv, 6, 7, kernel=kind) for kind in KINDS},
+    "LocalAttention": _layer(LocalAttention, 6, 2),
 }

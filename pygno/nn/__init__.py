@@ -1,5 +1,34 @@
 """Layers that converge as the mesh is refined. All are called in the same way."""
 
+from pygno.nn.attention import Attention
+from pygno.nn.codomain_attention import CodomainAttention
+from pygno.nn.encodings import (
+    PeriodicEncoding,
+    RandomFourierEncoding,
+    RotaryEncoding,
+    SinusoidalEncoding,
+)
 from pygno.nn.gno_conv import GNOConv
+from pygno.nn.linear_attention import LinearAttention
+from pygno.nn.local_attention import LocalAttention
+from pygno.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+from pygno.nn.patch_attention import PatchAttention
+from pygno.nn.slice_attention import SliceAttention
 
-__all__ = ["GNOConv"]
+__all__ = [
+    "Attention",
+    "BatchNorm",
+    "CodomainAttention",
+    "GNOConv",
+    "GroupNorm",
+    "InstanceNorm",
+    "LayerNorm",
+    "LinearAttention",
+    "LocalAttention",
+    "PatchAttention",
+    "PeriodicEncoding",
+    "RandomFourierEncoding",
+    "RotaryEncoding",
+    "SinusoidalEncoding",
+    "SliceAttention",
+]

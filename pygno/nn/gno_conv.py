@@ -7,19 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pygno.nn.ball import BallLayer
 from pygno.nn.kernels import BiasMLP, ConstantBias, Coordinates, KernelMLP, KernelModule
-from pygno.nn.layer import Layer, check_choice, check_count, check_weights, without_voids
+from pygno.nn.layer import check_choice, check_count, without_voids
 from pygno.ops.fused import KINDS
-from pygno.ops.geometry import Period, Points, check_period, check_radius, make_balls, split_batch
-from pygno.ops.given_graph import given_graph
+from pygno.ops.geometry import Period, Points
 from pygno.ops.integral import Quadrature
-from pygno.ops.mollifiers import MOLLIFIERS
-from pygno.ops.search import MAX_EDGES, find_graph
+from pygno.ops.search import MAX_EDGES
 
 KERNEL_INPUTS = ("source_pos", "source_x", "query_pos", "query_x")
 
 
-class GNOConv(Layer):
+class GNOConv(BallLayer):
     r"""The kernel integral of a graph neural operator (Li et al., 2020), with quadrature weights.
 
     .. math::
@@ -76,23 +75,17 @@ class GNOConv(Layer):
         max_edges: int = MAX_EDGES,
     ) -> None:
         super().__init__(in_channels, out_channels)
-        self.dim = check_count(dim, "dim")
-        self.radius = None if radius is None else check_radius(radius)
-        periods = check_period(period, self.dim, self.radius)
-        self.period = periods and tuple(length or None for length in periods)
-        self.mollifier = check_choice(mollifier, (None, *MOLLIFIERS), "mollifier")
-        self.normalize, self.multiply, self.max_edges = normalize, multiply, max_edges
+        self._set_ball(dim, radius, mollifier, period, max_edges)
+        self.normalize, self.multiply = normalize, multiply
         names = [kernel_inputs] if isinstance(kernel_inputs, str) else kernel_inputs
         chosen = {check_choice(name, KERNEL_INPUTS, "kernel_inputs") for name in names}
         self.kernel_inputs = tuple(name for name in KERNEL_INPUTS if name in chosen)
-        if mollifier is not None and radius is None:
-            raise ValueError("a mollifier needs a radius. Give one, or pass mollifier=None.")
         if not isinstance(hidden, Sequence) or len(hidden) == 0:
             raise ValueError(f"hidden must list one width or more, as in (64, 64), not {hidden!r}.")
         hidden = [check_count(width, "each width in hidden") for width in hidden]
 
         # The layer's own networks respect the period. A user's module gets plain coordinates.
-        self.coordinates = Coordinates(periods or [0.0] * self.dim)
+        self.coordinates = Coordinates([length or 0.0 for length in self.period or [0] * self.dim])
         self.lift: nn.Module = nn.Identity()
         self.project: nn.Module = nn.Identity()
         self.kernel = (
@@ -151,25 +144,11 @@ class GNOConv(Layer):
             edge_index: Any edges, within the samples, that include all pairs within the radius.
                 Without it the layer searches for them. A global layer ignores it.
         """
-        balls = make_balls(
-            pos, None if self.radius is None else check_radius(self.radius), self.period
-        )
-        if balls.source_pos.shape[1] != self.dim:
-            raise ValueError(
-                f"pos has {balls.source_pos.shape[1]} columns, but the layer has dim={self.dim}."
-            )
-        source_x = self._source_values(x, balls)
+        quadrature = self._quadrature(pos, quad_weight, batch, edge_index)
+        balls = quadrature.balls
+        source_x = without_voids(self._source_values(x, balls), quadrature.quad_weight)
         query_x = self._query_values(x, balls) if "query_x" in self.kernel_inputs else None
-        quad_weight = check_weights(quad_weight, balls.source_pos)
         sources, queries = len(balls.source_pos), len(balls.query_pos)
-        if edge_index is None or self.radius is None:
-            graph = find_graph(balls, batch, self.max_edges)
-        else:
-            split_batch(batch, balls)  # Only to check it: the edges keep the samples apart.
-            graph = given_graph(edge_index, balls)
-        quadrature = Quadrature(graph, balls, quad_weight, self.mollifier, self.normalize)
-
-        source_x = without_voids(source_x, quad_weight)
         leading = source_x.shape[:-2]
         source_x = source_x.reshape(math.prod(leading), sources, self.in_channels)
         if query_x is not None:

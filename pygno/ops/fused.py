@@ -8,7 +8,9 @@ from torch import Tensor
 
 from pygno.ops import native
 from pygno.ops.geometry import Balls
-from pygno.ops.mollifiers import MOLLIFIERS
+from pygno.ops.gradients import add_parts, count_parts, must_repeat
+from pygno.ops.graph import Graph
+from pygno.ops.integral import Quadrature
 
 KINDS = ("scalar", "diagonal", "full")  # In the order of Contraction in csrc/kernels.h.
 MAX_LAYERS = 16  # max_layers in csrc/kernels.h
@@ -40,6 +42,12 @@ class Operands(NamedTuple):
         return self[:DIFFERENTIABLE]
 
     @property
+    def quadrature(self) -> Quadrature:
+        graph = Graph(self.ptr, self.sources, self.consecutive)
+        balls = Balls(self.source_pos, self.query_pos, self.period, self.radius)
+        return Quadrature(graph, balls, self.quad_weight, self.mollifier, self.normalize)
+
+    @property
     def out_channels(self) -> int:
         channels = self.features.shape[2]
         return self.widths[-1] // channels if self.kind == "full" else channels
@@ -62,10 +70,7 @@ _SCHEMA = (
 def supports(o: Operands) -> bool:
     """Whether the core can run this integral, and its backward pass if one may follow."""
     widths = tuple(int(width) for width in (o.widths[:-1] if o.kind == "full" else o.widths))
-    needs_backward = torch.is_grad_enabled() and any(
-        tensor is not None and tensor.requires_grad for tensor in o.differentiable
-    )
-    repeatable = needs_backward and torch.are_deterministic_algorithms_enabled()
+    repeatable = must_repeat(o.differentiable)
     features = o.features
     return _supports(
         features.device, features.dtype, widths, int(features.shape[2]), o.kind, repeatable
@@ -85,7 +90,6 @@ def _supports(
         return False
     if not native.runs_gpu_kernels(device):
         return True
-    # The GPU's backward pass adds to the sources atomically, in no fixed order.
     return not repeatable_backward and native.tiles_fit(
         device, dtype, widths, channels, KINDS.index(kind)
     )
@@ -99,7 +103,7 @@ def integrate(*operands: Any) -> tuple[Tensor, Tensor]:
     o = Operands(*operands)
     out, scale = o.new_output(), o.quad_weight.new_ones(len(o.query_pos))
     if o.normalize:
-        native.call("normalizing_scale", scale.device, _core_quadrature(o), scale)
+        native.call("normalizing_scale", scale.device, o.quadrature.for_core(), scale)
     if o.kind != "full":
         native.call("integrate", scale.device, _core_integral(o, scale), 0, out)
         return out, scale
@@ -125,7 +129,7 @@ def integrate_backward(*args: Any) -> tuple[Tensor, ...]:
         native.call(
             "integrate_backward", scale.device, _core_integral(o, scale), 0, grad, mean, sums, None
         )
-        grads = _totals(sums)
+        grads = add_parts(sums)
     else:
         grads = _full_backward(o, scale, grad, mean, needed)
     return tuple(g if need else grad.new_empty(0) for g, need in zip(grads, needed, strict=True))
@@ -152,7 +156,7 @@ def _full_backward(
             moments,
         )
         grad_mixing.addmm_(moments.flatten(0, 1).T, upstream)
-    grads = _totals(sums)
+    grads = add_parts(sums)
     grad_last = grad_mixing.view(-1, o.features.shape[2], o.out_channels).mT
     grads[1] = torch.cat([grads[1], grad_last.flatten()])
     return grads
@@ -170,34 +174,20 @@ def _(*args: Any) -> tuple[Tensor, ...]:
     return tuple(x.new_empty(x.shape) if need else args[0].new_empty(0) for x, need in pairs)
 
 
-def _core_quadrature(o: Operands) -> tuple[Any, ...]:
-    balls = Balls(o.source_pos, o.query_pos, o.period, o.radius).for_core()
-    mollifier = [None, *MOLLIFIERS].index(o.mollifier)
-    return (o.ptr, o.sources, o.consecutive), balls, o.quad_weight, mollifier
-
-
 def _core_integral(o: Operands, scale: Tensor) -> tuple[Any, ...]:
     mlp = o.parameters, list(o.widths), o.source_term, o.query_term
-    return _core_quadrature(o), scale, *mlp, o.features, KINDS.index(o.kind)
+    return o.quadrature.for_core(), scale, *mlp, o.features, KINDS.index(o.kind)
 
 
 def _gradient_sums(o: Operands, needed: Sequence[bool]) -> tuple[Any, ...]:
     """Zeros for the core to add to, with a copy for each thread of what rows have in common."""
-    parts = 1
-    if not native.runs_gpu_kernels(o.ptr.device):
-        # A thread must have enough edges to repay clearing and summing its copies.
-        grain = max(512, len(o.source_pos) // 4)
-        parts = max(1, min(torch.get_num_threads(), int(o.ptr[-1]) // grain))
+    parts = count_parts(o.ptr, len(o.source_pos))
     geometry = any(needed[GEOMETRY])
     wanted = needed[0], True, needed[2], needed[3], geometry, geometry, geometry
     return tuple(
         x.new_zeros(1 if name.startswith("query") else parts, *x.shape) if want else None
         for name, x, want in zip(o._fields, o.differentiable, wanted, strict=False)
     )
-
-
-def _totals(sums: Sequence[Tensor | None]) -> list[Any]:
-    return [p if p is None else p[0] if len(p) == 1 else p.sum(0) for p in sums]
 
 
 def _split_last_layer(o: Operands) -> tuple[Operands, Tensor]:

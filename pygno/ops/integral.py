@@ -3,15 +3,15 @@ r"""The kernel integral in plain torch: the specification, and the path for any 
 .. math:: \text{out}_j = \sum_i c_{ij} K_{ij} f_i, \qquad c_{ij} = \Delta_i \, \varphi_{ij}
 """
 
+import functools
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
-from pygno.ops.backend import accumulation_dtype, is_transformed
+from pygno.ops.backend import accumulation_dtype
+from pygno.ops.blocks import Block, edge_blocks, sum_blocks
 from pygno.ops.geometry import Balls, squared_norm
 from pygno.ops.graph import Graph
 from pygno.ops.mollifiers import MOLLIFIERS
@@ -19,9 +19,6 @@ from pygno.ops.reduce import row_sum
 
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From the edges' scaled offsets, sources and queries to ``[E, 1 or c]`` or ``[E, out, c]``."""
-
-# The numbers that a block of edges should compute. A GPU needs more to hide its launches.
-BLOCK_VALUES, GPU_BLOCK_VALUES = 2**22, 2**25
 
 
 class Quadrature(NamedTuple):
@@ -50,6 +47,10 @@ class Quadrature(NamedTuple):
             coefficient = coefficient * torch.where(q >= 1, 0, MOLLIFIERS[self.mollifier](q))
         return offset, coefficient
 
+    def for_core(self) -> tuple[Any, ...]:
+        mollifier = [None, *MOLLIFIERS].index(self.mollifier)
+        return tuple(self.graph), self.balls.for_core(), self.quad_weight, mollifier
+
 
 def kernel_integral(
     kernel: Kernel, f: Tensor, quadrature: Quadrature, backend: str, width: int, random: bool
@@ -60,37 +61,31 @@ def kernel_integral(
     ``width`` is about how many numbers the kernel computes for one edge. If it may be
     ``random``, the backward pass replays its draws.
     """
-    graph, dtype = quadrature.graph, accumulation_dtype(f)
-    blocks, zero = _blocks(graph, f, width), torch.zeros((), dtype=dtype, device=f.device)
+    blocks, dtype = edge_blocks(quadrature.graph, f, width), accumulation_dtype(f)
 
-    def reduce(values: Tensor, first: int, last: int) -> Tensor:
-        return row_sum(values, None, graph.ptr.clamp(first, last) - first, None, backend)
-
-    def total_weight(first: int, last: int) -> Tensor:
-        coefficient = quadrature.sample(*graph.edges(first, last))[1]
-        return reduce(coefficient.detach()[:, None, None], first, last)[:, 0, 0]
+    def total_weight(block: Block) -> Tensor:
+        coefficient = quadrature.sample(*block.edges())[1].detach()
+        return row_sum(coefficient[:, None, None], None, block.ptr(), None, backend)[:, 0, 0]
 
     # A constant factor for each row cancels in the normalised integral. This one brings the
     # coefficients to order one before they leave float64, and keeps all derivatives finite.
     scale = None
     if quadrature.normalize:
-        total = sum((total_weight(*block) for block in blocks), start=zero)
+        total = functools.reduce(torch.add, map(total_weight, blocks))
         scale = torch.where(abs(total) < torch.finfo(torch.float64).tiny, 0, 1 / total)
 
-    def moments(f: Tensor, first: int, last: int) -> Tensor:
+    def moments(block: Block) -> Tensor:
         """The block's share of the integral, and in one more channel that of the weight."""
-        source, query = graph.edges(first, last)
+        source, query = block.edges()
         offset, coefficient = quadrature.sample(source, query)
         values = _apply(kernel(offset.to(f.dtype), source, query).to(dtype), f[source].to(dtype))
         if scale is not None:
             coefficient = coefficient * scale[query]
             values = torch.nn.functional.pad(values, (0, 1), value=1.0)
-        return reduce(coefficient.to(dtype)[:, None, None] * values, first, last)
+        values = coefficient.to(dtype)[:, None, None] * values
+        return row_sum(values, None, block.ptr(), None, backend)
 
-    share: Callable[..., Tensor] = moments
-    if len(blocks) > 1 and torch.is_grad_enabled() and not is_transformed():
-        share = partial(checkpoint, moments, use_reentrant=False, preserve_rng_state=random)
-    out = sum((share(f, *block) for block in blocks), start=zero)
+    out = sum_blocks(moments, blocks, random)
     if scale is not None:
         out = out[..., :-1] / out[..., -1:].masked_fill(scale[:, None, None] == 0, 1)
     return out.to(f.dtype)
@@ -98,14 +93,3 @@ def kernel_integral(
 
 def _apply(kernel: Tensor, f: Tensor) -> Tensor:
     return f @ kernel.mT if kernel.dim() == 3 else kernel.unsqueeze(1) * f
-
-
-def _blocks(graph: Graph, f: Tensor, width: int) -> list[tuple[int, int]]:
-    edges = int(graph.ptr[-1]) if graph.consecutive else graph.index.shape[0]
-    if torch.compiler.is_compiling():
-        return [(0, edges)]
-    # Each block also costs a pass over the points, so it must not be much smaller than they are.
-    features = f.shape[1] * f.shape[2]
-    values = max(BLOCK_VALUES if f.is_cpu else GPU_BLOCK_VALUES, (len(f) + graph.rows) * features)
-    size = max(1, values // (width + features))
-    return [(first, min(first + size, edges)) for first in range(0, max(edges, 1), size)]

@@ -10,8 +10,7 @@ from torch import Tensor
 from pygno.ops import fused
 from pygno.ops.backend import accumulation_dtype, backend_for, is_transformed
 from pygno.ops.fused import Operands
-from pygno.ops.geometry import Balls
-from pygno.ops.graph import Graph
+from pygno.ops.gradients import reference_gradients
 from pygno.ops.integral import Quadrature, kernel_integral
 
 
@@ -75,11 +74,10 @@ def _reference(o: Operands, backend: str) -> Tensor:
             z = torch.addmm(matrix[-1], torch.nn.functional.gelu(z), matrix[:-1])
         return z.unflatten(1, (o.out_channels, o.features.shape[2])) if o.kind == "full" else z
 
-    graph = Graph(o.ptr, o.sources, o.consecutive)
-    balls = Balls(o.source_pos, o.query_pos, o.period, o.radius)
-    quadrature = Quadrature(graph, balls, o.quad_weight, o.mollifier, o.normalize)
     with torch.autocast(o.features.device.type, enabled=False):
-        return kernel_integral(kernel, o.features, quadrature, backend, sum(o.widths), random=False)
+        return kernel_integral(
+            kernel, o.features, o.quadrature, backend, sum(o.widths), random=False
+        )
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -95,24 +93,12 @@ def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     scale, out, *tensors = ctx.saved_tensors
     needed = list(ctx.needs_input_grad[: fused.DIFFERENTIABLE])
     if torch.is_grad_enabled() or is_transformed():
-        grads = _differentiable_backward(Operands(*tensors, *ctx.options), grad, needed)
+        grads = reference_gradients(_reference, Operands(*tensors, *ctx.options), grad, needed)
     else:
         mean = None if out is None else (out.double() * grad).sum((1, 2))
         grads = fused.integrate_backward(*tensors, *ctx.options, scale, grad, mean, needed)
     grads = [grad if need else None for grad, need in zip(grads, needed, strict=True)]
     return *grads, *[None] * (len(Operands._fields) - len(grads))
-
-
-def _differentiable_backward(o: Operands, grad: Tensor, needed: list[bool]) -> list[Any]:
-    """The reference's gradients, which have derivatives of their own."""
-    names = list(itertools.compress(Operands._fields, needed))
-
-    def integral(*inputs: Any) -> Tensor:
-        return _reference(o._replace(**dict(zip(names, inputs, strict=True))), "reference")
-
-    pull_back = torch.func.vjp(integral, *itertools.compress(o, needed))[1]
-    grads = dict(zip(names, pull_back(grad), strict=True))
-    return [grads.get(name) for name in Operands._fields[: len(needed)]]
 
 
 fused.integrate.register_autograd(_backward, setup_context=_save)

@@ -136,7 +136,8 @@ void run_grid(int blocks, int threads, int shared_bytes, const std::function<voi
 }
 
 void barrier(const char* file, int line) {
-  if (!dropped_barrier.empty() && (file + (":" + std::to_string(line))).ends_with(dropped_barrier))
+  if (!dropped_barrier.empty() &&
+      (file + (std::string(":").append(std::to_string(line)))).ends_with(dropped_barrier))
     return;
   fibers[threadIdx.x].barrier_line = line;
   pause_as(State::at_barrier);

@@ -10,10 +10,10 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import pygno
-from pygno.nn import GNOConv
+from pygno.nn import GNOConv, LocalAttention
 from pygno.ops import backend, native
 
-KERNELS = ["scalar", "diagonal", "full"]
+KERNELS = ["scalar", "diagonal", "full", "attention"]
 BARRIERS = [
     f"{path.name}:{number}"
     for path in sorted((Path(__file__).parents[2] / "csrc/cuda").iterdir())
@@ -24,8 +24,13 @@ BARRIERS = [
 
 def training_step(kernel, device=None, points=60, hidden=(24, 20), **options):
     """A function that gives a layer's output and all its gradients, on a given graph."""
-    options = {"hidden": hidden, "kernel": kernel, "kernel_inputs": ["source_pos"], **options}
-    layer = GNOConv(19, 19, 2, 0.4, mollifier="octic", **options).to(device)
+    options = {"mollifier": "octic", **options}
+    if kernel == "attention":
+        layer = LocalAttention(19, 1, 2, 0.4, **options).to(device)
+        layer.key.bias = None  # A softmax ignores it, so its gradient is rounding.
+    else:
+        options |= {"hidden": hidden, "kernel": kernel, "kernel_inputs": ["source_pos"]}
+        layer = GNOConv(19, 19, 2, 0.4, **options).to(device)
     inputs = torch.randn(2, points, 19), torch.rand(points, 2), torch.rand(points)
     leaves = [tensor.to(device).requires_grad_() for tensor in inputs]
     edges = pygno.radius_graph(leaves[1], 0.4, period=layer.period)
@@ -52,9 +57,14 @@ def operations(step):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("hidden", "fused"), [((64, 64), True), ((300, 300), False)])
-def test_a_checked_graph_needs_no_value_from_the_device(gpu_backend, kernel, hidden, fused):
+def test_a_checked_graph_needs_no_value_from_the_device(
+    gpu_backend, monkeypatch, kernel, hidden, fused
+):
+    if gpu_backend == "emulated":  # Edges in the CPU's memory are checked on every call.
+        monkeypatch.setattr("pygno.ops.given_graph.check_range", lambda *_: None)
     names = operations(training_step(kernel, points=20, hidden=hidden, period=1))
-    assert ("pygno::integrate_backward" in names) == fused
+    fused = fused or kernel == "attention"
+    assert bool({"pygno::integrate_backward", "pygno::attend_backward"} & names) == fused
     assert ("pygno::row_sum" in names) != fused
     assert not [
         name for name in names if re.search("_local_scalar_dense|nonzero|unique|equal", name)
@@ -132,11 +142,12 @@ def test_search_gives_the_edges_of_the_cpu_in_their_order():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_a_cuda_graph_captures_a_training_step(kernel):
+@pytest.mark.parametrize("hidden", [(24, 20), (300, 300)])
+def test_a_cuda_graph_captures_a_training_step(kernel, hidden):
     """Capture fails on any synchronisation, and misses a kernel on another stream."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream):
-        step = training_step(kernel, "cuda", points=500, period=1)
+        step = training_step(kernel, "cuda", points=500, hidden=hidden, period=1)
         expected = step()
     torch.cuda.synchronize()
     with torch.cuda.graph(graph, stream=stream):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pygno
-from pygno.nn import GNOConv
+from pygno.nn import GNOConv, LocalAttention
 from pygno.ops import aggregate, native, segment_softmax, segment_sum
 
 ROWS = [0, 0, 1, 63, 64, 0, 65, 700, 2, 0, 0, 0, 97, 1, 1, 128, 31, 0]
@@ -76,6 +76,28 @@ def test_offsets_past_32_bits(fast_backend):
 def test_integral_over_very_uneven_rows(fast_backend, kernel, channels, hidden, dtype):
     options = {"mollifier": "quartic", "kernel_inputs": ["source_pos", "query_pos"]}
     layer = GNOConv(channels, channels, 3, 0.9, hidden=hidden, kernel=kernel, **options).to(dtype)
+    assert_right_on_uneven_rows(layer, dtype)
+
+
+@pytest.mark.filterwarnings("ignore:edge_index lacks pairs")
+@pytest.mark.parametrize(
+    ("heads", "width", "dtype", "scratch"),
+    [
+        (4, 16, torch.float32, native.SCRATCH_BYTES),
+        (3, 5, torch.float64, native.SCRATCH_BYTES),
+        (1, 37, torch.float32, 1000),
+        (2, 1, torch.float64, 0),
+    ],
+)
+def test_attention_over_very_uneven_rows(fast_backend, monkeypatch, heads, width, dtype, scratch):
+    monkeypatch.setattr(native, "SCRATCH_BYTES", scratch)
+    layer = LocalAttention(heads * width, heads, 3, 0.9, mollifier="quartic").to(dtype)
+    layer.key.bias.requires_grad_(False)  # A softmax ignores it, so its gradient is rounding.
+    assert_right_on_uneven_rows(layer, dtype)
+
+
+def assert_right_on_uneven_rows(layer, dtype):
+    channels, parameters = layer.in_channels, [p for p in layer.parameters() if p.requires_grad]
     sources = torch.cat([torch.randperm(700)[:length] for length in ROWS])
     edges = torch.stack([sources, torch.repeat_interleave(torch.tensor(ROWS))])
     shapes = (2, 700, channels), (700, 3), (len(ROWS), 3), (700,)
@@ -83,7 +105,7 @@ def test_integral_over_very_uneven_rows(fast_backend, kernel, channels, hidden, 
         torch.rand(s, dtype=dtype).add(0.1).requires_grad_() for s in shapes
     )
     assert_matches_reference(
-        lambda: layer(x, (source, query), weight, edge_index=edges),
-        [x, source, query, weight, *layer.parameters()],
+        lambda: layer((x, x[:, : len(ROWS)]), (source, query), weight, edge_index=edges),
+        [x, source, query, weight, *parameters],
         1e-4 if dtype == torch.float32 else 1e-11,
     )

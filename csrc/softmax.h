@@ -1,0 +1,68 @@
+// The weighted online softmax, alike on every back end.
+//
+// Scores are in base 2, and a coefficient is a mantissa times a power of 2 that joins the score.
+// So float32 copes with coefficients far below its range, and no logarithm is taken.
+#pragma once
+
+#include "kernels.h"
+
+namespace pygno {
+
+constexpr double log2_e = 1.44269504088896340736;
+
+template <class T>
+struct Coefficient {
+  T mantissa = 0, exponent = -T(INFINITY);
+
+  PYGNO_SHARED static Coefficient of(double coefficient) {
+    if (std::fabs(coefficient) < DBL_MIN) return {};
+    int exponent = 0;
+    const double mantissa = std::frexp(coefficient, &exponent);
+    return {static_cast<T>(mantissa), static_cast<T>(exponent)};
+  }
+};
+
+// The power of 2 that multiplies an edge's mantissa, for scalars or vectors. Only the rounding of
+// huge scores could make it exceed 1.
+template <class V, class T>
+PYGNO_SHARED V shifted_score(V score, V exponent, T shift) {
+  const V power = score + (exponent - shift), most = V{} + 1;
+  return power > most ? most : power;
+}
+
+// The shift for some edges, from the largest of their scores with their exponents.
+template <class T>
+PYGNO_SHARED T shift_for(T largest) {
+  return largest == -T(INFINITY) ? 0 : std::rint(largest);
+}
+
+// The mean over two sets of edges is `kept` times the first's mean plus `added` times the second's
+// sum, the one that goes with its total.
+template <class T>
+struct Merger {
+  Normalizer<T> normalizer;
+  T kept, added;
+};
+
+template <class T>
+PYGNO_SHARED Merger<T> merge(Normalizer<T> a, Normalizer<T> b) {
+  if (b.total == 0) return {a, 1, 0};
+  if (a.total == 0) return {b, 0, 1 / b.total};
+  const T shift = a.shift > b.shift ? a.shift : b.shift;
+  const T first = a.total * std::exp2(a.shift - shift), factor = std::exp2(b.shift - shift);
+  const T total = first + b.total * factor;
+  return {{shift, total}, first / total, factor / total};
+}
+
+// An edge's share of its row, divided by its coefficient. Where that is zero nothing bounds the
+// score, so it is capped as in pygno/ops/local_attention.py.
+template <class T>
+PYGNO_SHARED double share_per_weight(T score, T mantissa, T exponent, Normalizer<T> row) {
+  if (row.total == 0) return 0;
+  if (mantissa != 0) {
+    return std::exp2(double{shifted_score(score, exponent, row.shift)} - exponent) / row.total;
+  }
+  return std::fmin(std::exp2(double{score} - row.shift) / row.total, 0x1p80);
+}
+
+}  // namespace pygno

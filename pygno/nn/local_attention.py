@@ -1,0 +1,97 @@
+"""Attention over a ball."""
+
+import math
+
+from torch import Tensor, nn
+
+from pygno.nn.ball import BallLayer
+from pygno.nn.heads import MultiHead
+from pygno.ops.geometry import Period, Points, check_radius
+from pygno.ops.local_attention import local_attention
+from pygno.ops.search import MAX_EDGES
+
+
+class LocalAttention(MultiHead, BallLayer):
+    r"""Multi-head softmax attention over a ball, with quadrature weights.
+
+    .. math::
+        g(y_j) = \sum_{|x_i - y_j| \le r} p_{ij} \, (v_i + B \, t_{ij}), \qquad
+        p_{ij} \propto \Delta_i \, \varphi\big(\tfrac{|x_i - y_j|}{r}\big)
+        \exp\big(q_j \cdot k_i / \sqrt{c} + a_j \cdot t_{ij}\big)
+
+    This is equation 13 of Berner et al. (arXiv 2506.10973) on a ball fixed in space, for one head
+    of :math:`c` channels. The relative position :math:`t_{ij}` is the offset
+    :math:`(x_i - y_j) / r` and its squared length, and :math:`a_j` is an affine function of the
+    query. So a head can look at a Gaussian spot whose place and width follow the input, and
+    reports where it looked. A linear map joins the heads.
+
+    Args:
+        channels: The channels of the input and the output.
+        heads: The number of heads, which must divide ``channels``.
+        dim: The number of coordinates.
+        radius: :math:`r`, in the units of ``pos``.
+        mollifier: :math:`\varphi`: ``"bump"``, ``"octic"``, ``"quartic"``, ``"cosine"`` or None.
+            One makes the output smooth in :math:`y` and the convergence second order.
+        period: One period for all axes, or one for each, with None on an open axis.
+        position: If False, leave out :math:`t_{ij}`. The parameters are then ``Attention``'s.
+        max_edges: The most edges that the layer's own search may find.
+
+    Shapes:
+        ``x`` is ``[..., n, channels]``, ``pos`` is ``[n, dim]``, and ``quad_weight`` and
+        ``batch`` are ``[n]``. The output is ``[..., m, channels]``, for ``m`` queries.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        heads: int,
+        dim: int,
+        radius: float,
+        *,
+        mollifier: str | None = None,
+        period: Period = None,
+        position: bool = True,
+        max_edges: int = MAX_EDGES,
+    ) -> None:
+        super().__init__(channels, heads)
+        self._set_ball(dim, check_radius(radius), mollifier, period, max_edges)
+        terms = self.heads * (self.dim + 1)
+        self.slope = nn.Linear(channels, terms) if position else None
+        self.position_out = nn.Linear(terms, channels, bias=False) if position else None
+
+    def forward(
+        self,
+        x: Points,
+        pos: Points,
+        quad_weight: Tensor,
+        batch: Points | None = None,
+        edge_index: Tensor | None = None,
+    ) -> Tensor:
+        """Attend to the sources in the ball around each query. An empty ball gives the bias.
+
+        Args:
+            x: The function's values, or ``(source, query)`` if ``pos`` is a pair.
+            pos: The coordinates, or ``(source, query)`` to answer at other points.
+            quad_weight: The sources' quadrature weights.
+            batch: The sample of each point, sorted; a pair if ``pos`` is one.
+            edge_index: Any edges, within the samples, that include all pairs within the radius.
+                Without it the layer searches for them.
+        """
+        quadrature = self._quadrature(pos, quad_weight, batch, edge_index)
+        heads = self._split_heads(x, quadrature.balls, quadrature.quad_weight)
+        leading = heads.query.shape[:-3]
+        query, key, value = (part.reshape(math.prod(leading), *part.shape[-3:]) for part in heads)
+        slope = query[..., :0]
+        if self.slope is not None:
+            slope = self.slope(query.flatten(-2)).unflatten(-1, (self.heads, self.dim + 1))
+        values, terms = local_attention(query, slope, key, value, quadrature)
+        out = self._join_heads(values)
+        if self.position_out is not None:
+            out = out + self.position_out(terms.flatten(-2))
+        return out.reshape(*leading, *out.shape[1:])
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.in_channels}, heads={self.heads}, dim={self.dim}, "
+            f"radius={self.radius}, mollifier={self.mollifier!r})"
+        )

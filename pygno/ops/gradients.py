@@ -1,0 +1,47 @@
+"""What the backward passes of the fused ops share."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pygno.ops import native
+
+
+def count_parts(ptr: Tensor, sources: int) -> int:
+    """How many copies the core gets of a gradient that several rows add to: one for each thread."""
+    if native.runs_gpu_kernels(ptr.device):
+        return 1
+    # A thread must have enough edges to repay clearing and summing its copies.
+    return max(1, min(torch.get_num_threads(), int(ptr[-1]) // max(512, sources // 4)))
+
+
+def add_parts(sums: Sequence[Tensor | None]) -> list[Any]:
+    return [p if p is None else p[0] if len(p) == 1 else p.sum(0) for p in sums]
+
+
+def must_repeat(inputs: Sequence[Tensor | None]) -> bool:
+    """Whether a backward pass may follow that has to give the same bits each time.
+
+    The GPU's fused ones add to the sources atomically, in no fixed order.
+    """
+    needs_backward = torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad for tensor in inputs
+    )
+    return needs_backward and torch.are_deterministic_algorithms_enabled()
+
+
+def reference_gradients(
+    reference: Callable[[Any, str], Any], operands: Any, grad: Any, needed: Sequence[bool]
+) -> list[Any]:
+    """The gradients of a named tuple of operands, in a form that has derivatives of its own."""
+    names = list(itertools.compress(operands._fields, needed))
+
+    def function(*inputs: Any) -> Any:
+        return reference(operands._replace(**dict(zip(names, inputs, strict=True))), "reference")
+
+    pull_back = torch.func.vjp(function, *itertools.compress(operands, needed))[1]
+    grads = dict(zip(names, pull_back(grad), strict=True))
+    return [grads.get(name) for name in operands._fields[: len(needed)]]
