@@ -9,7 +9,7 @@ from pygno.io.contents import GROUP_PREFIX
 
 def to_columns(fields: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A field ``u`` of three components becomes ``u:0``, ``u:1`` and ``u:2``."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, value in fields.items():
         table = value.reshape(len(value), -1).T
         columns |= {name if len(table) == 1 else f"{name}:{i}": c for i, c in enumerate(table)}

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import torch
@@ -101,9 +102,14 @@ def join(pieces: Sequence[Contents], names: Sequence[str] = ()) -> Contents:
     return whole
 
 
+def open_text(path: Path) -> TextIO:
+    """Only comments and names hold anything but ASCII, so no number depends on the encoding."""
+    return path.open(encoding="utf-8-sig", errors="replace")
+
+
 def text_of(path: Path) -> str:
-    """Only comments and names hold anything but ASCII, so their encoding does not matter."""
-    return path.read_text(encoding="utf-8-sig", errors="replace")
+    with open_text(path) as file:
+        return file.read()
 
 
 def included_text(path: Path, directive: str, parents: tuple[Path, ...] = ()) -> str:

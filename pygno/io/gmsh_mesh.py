@@ -67,7 +67,8 @@ def mesh_22(sections: Sections, encoding: Encoding) -> Mesh:
 
 def _element_rows(values: np.ndarray, binary: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where each element begins, its type, and how many tags it has."""
-    flat, position, blocks = values.data, 0, []
+    flat, position = values.data, 0
+    blocks: list[int] = []
     sizes = {number: ELEMENTS[name].nodes for number, name in TYPES.items()}
     while position + 3 <= len(flat):
         a, b, tags = flat[position : position + 3]

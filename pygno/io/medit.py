@@ -45,7 +45,8 @@ def _read_text(path: Path) -> Contents:
     text = re.sub(r"#.*", "", text_of(path))
     if not re.match(r"(?i)\s*MeshVersionFormatted", text):
         raise Unreadable("it does not begin with MeshVersionFormatted, as Medit does.")
-    _, *parts = re.split(r"(?<!\S)([A-Za-z]\w+)", text)
+    # A pattern that opens with the letter, and only then looks behind it, is many times faster.
+    _, *parts = re.split(r"([A-Za-z](?<!\S.)\w+)", text)
     sections = list(zip(map(str.lower, parts[::2]), parts[1::2], strict=True))
     bodies = dict(sections)
     if "vertices" not in bodies or not any(key in bodies for key in ("end", *_KINDS)):

@@ -88,7 +88,8 @@ def write(path: Path, contents: Contents) -> None:
 
 def _cards(bulk: str) -> Iterator[tuple[str, list[str]]]:
     """The name and the fields of each card, with its continuation lines joined."""
-    card, fields = "", []
+    card = ""
+    fields: list[str] = []
     for line in filter(str.strip, bulk.splitlines()):
         free = "," in line[:72]
         head, *values = line.split(",") if free else [line[:8]]

@@ -19,7 +19,7 @@ from pygno.data import MeshData
 from pygno.io.contents import Unreadable
 from pygno.io.exporting import as_array
 from pygno.io.importing import middle, with_dim
-from pygno.quadrature.assembly import _cast_pos
+from pygno.quadrature.assembly import cast_pos
 from pygno.quadrature.inputs import check_nodes
 
 HEADER = "pygno"
@@ -42,8 +42,9 @@ def save(path: Path, data: Data) -> list[str]:
             notes.append(f"left out {key!r}: it is neither a tensor nor plain numbers and text")
     header = json.dumps({"version": _VERSION, "tensors": list(tensors), "values": values})
     entries: dict = {f"tensor_{i}": array for i, array in enumerate(tensors.values())}
+    entries[HEADER] = np.array(header)
     with path.open("wb") as file:  # Given a name, NumPy would add a suffix to ".NPZ".
-        np.savez(file, **{HEADER: np.array(header)}, **entries)
+        np.savez(file, **entries)
     return notes
 
 
@@ -81,5 +82,5 @@ def restore(data: MeshData, dtype: torch.dtype, dim: int | None, center: bool) -
     if center:
         shift = middle(pos)
         pos, data.origin = pos - shift, shift + getattr(data, "origin", 0)
-    data.pos = _cast_pos(pos, dtype)
+    data.pos = cast_pos(pos, dtype)
     return data

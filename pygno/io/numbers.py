@@ -1,7 +1,8 @@
-"""A cursor over the numbers of a file, the same for text and binary data."""
+"""The numbers of a file in bulk: a cursor over text or binary data, and lines of text."""
 
+import re
 import warnings
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -25,7 +26,10 @@ class Numbers:
             return cls(np.empty(0, dtype))
         with warnings.catch_warnings():  # Older NumPy stops at a stray word and only warns.
             warnings.filterwarnings("error", "string or file could not be read")
-            return cls(np.fromstring(text, dtype, sep=" "))
+            try:
+                return cls(np.fromstring(text, dtype, sep=" "))
+            except (ValueError, DeprecationWarning):
+                raise Unreadable(_stray_word(text, dtype)) from None
 
     @classmethod
     def from_bytes(cls, raw: bytes | memoryview, byte_order: str) -> "Numbers":
@@ -51,7 +55,7 @@ class Numbers:
         for dtype, span in zip(types, spans, strict=True):
             part, rows = rows[:, :span], rows[:, span:]
             part = part.view(dtype) if self.byte_order else part
-            parts.append(part if dtype.kind == "f" else _whole(part))
+            parts.append(part if dtype.kind == "f" else whole(part))
         return parts
 
     def take(self, count: int, dtype: Any) -> np.ndarray:
@@ -67,7 +71,37 @@ class Numbers:
             raise Unreadable("it holds more than it declares.")
 
 
-def _whole(values: np.ndarray) -> np.ndarray:
+def read_rows(text: str, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    """All the numbers of a text, and how many each line holds. Empty lines do not count."""
+    raw = f"{text}\n".encode()
+    chars = np.frombuffer(raw, np.uint8)
+    in_word = chars > ord(" ")
+    word_ends = np.flatnonzero(in_word[:-1] > in_word[1:])
+    size = np.diff(word_ends.searchsorted(np.flatnonzero(chars == ord("\n"))), prepend=0)
+    values = Numbers.from_text(raw, dtype).values
+    if len(values) != len(word_ends):
+        raise Unreadable("it has numbers that run into each other, or a sign on its own.")
+    return values, size[size > 0]
+
+
+def write_rows(file: TextIO, pattern: str, table: np.ndarray) -> None:
+    """What ``np.savetxt`` writes, several times faster."""
+    for first in range(0, len(table), 10_000):
+        rows = table[first : first + 10_000]
+        file.write(f"{pattern}\n" * len(rows) % tuple(rows.ravel().tolist()))
+
+
+def _stray_word(text: str | bytes, dtype: Any) -> str:
+    is_whole = np.dtype(dtype).kind != "f"
+    number = r"\d+" if is_whole else r"(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?"
+    text = text if isinstance(text, str) else text.decode(errors="replace")
+    word = re.search(rf"(?ai)(?<!\S)(?![-+]?(?:{number})(?!\S))\S{{1,30}}", text)
+    return (
+        f"it has {repr(word[0]) if word else 'text'} where a {'whole ' * is_whole}number belongs."
+    )
+
+
+def whole(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f" and not (np.isfinite(values) & (values == values.round())).all():
         raise Unreadable("it has a fraction where a whole number belongs. Is a value missing?")
     return values.astype(np.int64, copy=False)

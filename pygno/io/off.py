@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pygno.io.connectivity import face_cells, flat_faces, runs
+from pygno.io.connectivity import face_cells, flat_faces, gather, runs, starts
 from pygno.io.contents import Contents, Unreadable, text_of
+from pygno.io.numbers import read_rows, whole, write_rows
 
 FORMAT = "OFF"
 
@@ -18,21 +19,22 @@ def read(path: Path) -> Contents:
     if not header:
         raise Unreadable("it does not begin with OFF and the numbers of vertices and faces.")
     n, m = int(header[1]), int(header[2])
-    rows = [line.split() for line in text[header.end() :].splitlines() if line.strip()]
-    if len(rows) != n + m:
-        raise Unreadable(f"its header declares {n + m} rows, but {len(rows)} follow.")
+    values, length = read_rows(text[header.end() :], np.float64)
+    if len(length) != n + m:
+        raise Unreadable(f"its header declares {n + m} rows, but {len(length)} follow.")
     # Colours may follow a vertex or a face.
-    points = np.array([row[:3] for row in rows[:n]], np.float64).reshape(n, 3)
-    if any(int(size) > len(rest) for size, *rest in rows[n:]):
-        raise Unreadable("a face is incomplete. Is the file cut short?")
-    nodes = [int(node) for size, *rest in rows[n:] for node in rest[: int(size)]]
-    return Contents(points, face_cells(np.array(nodes), np.array([int(r[0]) for r in rows[n:]])))
+    first = starts(length)
+    size = whole(values[first[n:]])
+    if (length[:n] < 3).any() or (length[n:] <= size).any():
+        raise Unreadable("a vertex or face is incomplete. Is the file cut short?")
+    nodes = whole(gather(values, first[n:] + 1, size))
+    return Contents(values[first[:n, None] + np.arange(3)], face_cells(nodes, size))
 
 
 def write(path: Path, contents: Contents) -> None:
     faces = flat_faces(contents.cells)
     with path.open("w") as file:
         file.write(f"OFF\n{len(contents.points)} {len(faces.size)} 0\n")
-        np.savetxt(file, contents.xyz(), "%.17g")
+        write_rows(file, "%r %r %r", contents.xyz())
         for _, _, index in runs(faces):
-            np.savetxt(file, index, f"{index.shape[1]}" + " %d" * index.shape[1])
+            write_rows(file, f"{index.shape[1]}" + " %d" * index.shape[1], index)

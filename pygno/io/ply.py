@@ -18,6 +18,9 @@ _BYTE_ORDERS = {"binary_little_endian": "<", "binary_big_endian": ">"}
 # Beside these names, PLY has NumPy's own: int8, float32 and so on.
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _TYPES |= {"float": "f4", "double": "f8"}
+# A field cannot be written under the name of a coordinate.
+_ESCAPES = {axis: f"field:{axis}" for axis in "xyz"}
+_NAMES = {escape: name for name, escape in _ESCAPES.items()}
 
 
 class _Property(NamedTuple):
@@ -46,7 +49,7 @@ def read(path: Path) -> Contents:
 
     vertex = tables["vertex"].scalars
     contents = Contents(np.column_stack([vertex.pop(axis) for axis in "xyz" if axis in vertex]))
-    contents.point_fields = from_columns(vertex)
+    contents.point_fields = {_NAMES.get(k, k): v for k, v in from_columns(vertex).items()}
     if "face" in tables:
         contents.cells = face_cells(*_nodes(tables["face"]))
         contents.cell_fields = from_columns(tables["face"].scalars)
@@ -54,7 +57,8 @@ def read(path: Path) -> Contents:
         nodes, size = _nodes(tables["tristrips"])
         nodes = np.insert(nodes, size.cumsum(), -1)  # -1 ends a strip.
         strips = (strip[:-1] for strip in np.split(nodes, np.flatnonzero(nodes < 0) + 1))
-        contents.cells = listed_cells([*filter(len, strips)], CELL_TYPES["triangle_strip"])
+        rows = [strip.tolist() for strip in strips if len(strip)]
+        contents.cells = listed_cells(rows, CELL_TYPES["triangle_strip"])
     elif "edge" in tables:
         edge = tables["edge"].scalars
         nodes = np.column_stack([edge.pop("vertex1"), edge.pop("vertex2")])
@@ -65,7 +69,7 @@ def read(path: Path) -> Contents:
 
 def write(path: Path, contents: Contents) -> None:
     faces = flat_faces(contents.cells)
-    fields = {n: v for n, v in contents.fields_and_masks().items() if n not in ("x", "y", "z")}
+    fields = {_ESCAPES.get(name, name): v for name, v in contents.fields_and_masks().items()}
     vertex = _records(dict(zip("xyz", contents.xyz().T, strict=True)) | fields)
     face = _records(contents.cell_fields if len(faces.size) == len(contents.cells.size) else {})
     # Many readers take only a byte for the number of a face's nodes.

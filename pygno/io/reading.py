@@ -1,5 +1,6 @@
 """Sends a file to the reader of its format, and turns every failure into a ``MeshError``."""
 
+import codecs
 import numbers
 import os
 from pathlib import Path
@@ -49,9 +50,17 @@ def read(
             return restore(contents, dtype, dim, center)
         data = to_data(contents, dtype, dim, center)
     except (ValueError, TypeError) as error:
-        raise MeshError(f"{file}: {error}") from error
+        cause = "it is UTF-16 text. Save it as UTF-8." if _is_utf16(file) else error
+        raise MeshError(f"{file}: {cause}") from error
     warn_of(contents.notes, file)
     return data
+
+
+def _is_utf16(file: Path) -> bool:
+    if not (file.is_file() and os.access(file, os.R_OK)):
+        return False
+    with file.open("rb") as stream:
+        return stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def parse(file: Path, step: int | None = None) -> Contents | MeshData:

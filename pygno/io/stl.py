@@ -28,11 +28,9 @@ def read(path: Path) -> Contents:
     corners = np.concatenate([np.empty((0, 3))] + [solid["vertices"] for solid in solids])
     contents = merged_triangles(corners)
     if len(names) > 1:
-        nodes, sizes = (
-            contents.cells.nodes.numpy(),
-            [solid.count(b"vertex") for solid in _bodies(raw)],
-        )
-        for name, members in zip(names, np.split(nodes, np.cumsum(sizes)[:-1]), strict=True):
+        ends = np.cumsum([solid.count(b"vertex") for solid in _bodies(raw)])
+        parts = np.split(contents.cells.nodes.numpy(), ends[:-1])
+        for name, members in zip(names, parts, strict=True):
             if name.strip() and len(members):
                 contents.add_to_group(name.strip().decode(errors="replace"), members)
     return contents
@@ -48,8 +46,11 @@ def write(path: Path, contents: Contents) -> None:
 
 def merged_triangles(corners: np.ndarray) -> Contents:
     """Triangles that each have their own corners. Equal ones merge, in order of appearance."""
-    _, first, copy_of = np.unique(corners, axis=0, return_index=True, return_inverse=True)
-    nodes = first.argsort().argsort()[copy_of.ravel()]
+    order = np.lexsort(corners.T)  # np.unique of the rows takes several times as long.
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = np.diff(corners[order], axis=0).any(1)
+    first, nodes = order[is_first], np.empty_like(order)
+    nodes[order] = first.argsort().argsort()[is_first.cumsum() - 1]
     return Contents(corners[np.sort(first)], face_cells(nodes, np.full(len(nodes) // 3, 3)))
 
 

@@ -5,21 +5,24 @@ from pathlib import Path
 from typing import TextIO
 
 import numpy as np
+import torch
 
 from pygno.cells.elements import ELEMENTS
 from pygno.cells.storage import Cells
-from pygno.io.connectivity import dims, listed_cells, runs, select, starts, wedges_turned
+from pygno.io.connectivity import dims, gather, numbered_cells, runs, select, starts, wedges_turned
 from pygno.io.contents import Contents, Unreadable, text_of
+from pygno.io.numbers import read_rows, write_rows
 
 FORMAT = "SU2"
 
 _KINDS = ("vertex", "line", "triangle", "quad", "tetra", "hexahedron", "wedge", "pyramid")
-_NODES = {ELEMENTS[name].number: ELEMENTS[name].nodes for name in _KINDS}
+
+_Section = tuple[str, str, str]  # the key, its value, and the lines below it
 
 
 def read(path: Path) -> Contents:
     text = re.sub(r"%.*", "", text_of(path))
-    _, *parts = re.split(r"^[ \t]*(\w+)[ \t]*=(.*)", text, flags=re.MULTILINE)
+    _, *parts = re.split(r"\n[ \t]*([A-Za-z]\w*)[ \t]*=(.*)", f"\n{text}")
     sections = list(zip(map(str.upper, parts[::3]), parts[1::3], parts[2::3], strict=True))
     keys = [key for key, _, _ in sections]
     for key in ("NDIME", "NELEM", "NPOIN"):
@@ -31,24 +34,16 @@ def read(path: Path) -> Contents:
     if keys.count("MARKER_ELEMS") != int(values.get("NMARK", 0)):
         raise Unreadable("it does not hold as many markers as NMARK= declares.")
 
-    dim = int(values["NDIME"])
-    points = np.loadtxt(_rows(*sections[keys.index("NPOIN")]), usecols=range(dim), ndmin=2)
-    contents, cells, kinds, marker = Contents(points), [], [], ""
+    contents = Contents(_points(sections[keys.index("NPOIN")], int(values["NDIME"])))
+    parts, marker = [], ""
     for key, value, body in sections:
         if key == "MARKER_TAG":
             marker = value.strip()
         elif key in ("NELEM", "MARKER_ELEMS"):
-            first = len(cells)
-            for row in _rows(key, value, body):
-                number, *rest = map(int, row.split())
-                if number not in _NODES:
-                    raise Unreadable(f"elements of type {number} are not supported.")
-                cells.append(rest[: _NODES[number]])  # The element's own number may follow.
-                kinds.append(number)
+            parts.append(_cells((key, value, body)))
             if key == "MARKER_ELEMS":
-                nodes = [node for cell in cells[first:] for node in cell]
-                contents.add_to_group(marker, np.array(nodes, np.int64))
-    contents.cells = wedges_turned(listed_cells(cells, kinds))
+                contents.add_to_group(marker, parts[-1].nodes.numpy())
+    contents.cells = wedges_turned(Cells(*map(torch.cat, zip(*parts, strict=True))))
     return contents
 
 
@@ -71,19 +66,40 @@ def write(path: Path, contents: Contents) -> None:
         file.write(f"NDIME= {top}\n")
         _write_cells(file, "NELEM", select(cells, dim == top))
         file.write(f"NPOIN= {len(contents.points)}\n")
-        np.savetxt(file, contents.xyz()[:, :top], "%.17g")
+        write_rows(file, " ".join(["%r"] * top), contents.xyz()[:, :top])
         file.write(f"NMARK= {len(markers)}\n")
         for name, marked in markers.items():
             file.write(f"MARKER_TAG= {name}\n")
             _write_cells(file, "MARKER_ELEMS", marked)
 
 
-def _rows(key: str, value: str, body: str) -> list[str]:
-    rows = [row for row in body.splitlines() if row.strip()]
-    count = int(value.split()[0])
-    if len(rows) != count:
-        raise Unreadable(f"{key}= declares {count} rows, but {len(rows)} follow.")
-    return rows
+def _rows(section: _Section, dtype: type) -> tuple[np.ndarray, np.ndarray]:
+    key, value, body = section
+    values, length = read_rows(body, dtype)
+    if len(length) != (count := int(value.split()[0])):
+        raise Unreadable(f"{key}= declares {count} rows, but {len(length)} follow.")
+    return values, length
+
+
+def _points(section: _Section, dim: int) -> np.ndarray:
+    """Each row is the coordinates, which the node's own number may follow."""
+    values, length = _rows(section, np.float64)
+    if not len(length) or length.min() < dim:
+        raise Unreadable(f"a node lacks some of its {dim} coordinates. Is the file cut short?")
+    return values[starts(length)[:, None] + np.arange(dim)]
+
+
+def _cells(section: _Section) -> Cells:
+    """Each row is VTK's type and the nodes, which the element's own number may follow."""
+    values, length = _rows(section, np.int64)
+    kind, size = values[starts(length)], np.zeros_like(length)
+    for name in _KINDS:
+        size[kind == ELEMENTS[name].number] = ELEMENTS[name].nodes
+    if not size.all():
+        raise Unreadable(f"elements of type {kind[size.argmin()]} are not supported.")
+    if (length <= size).any():
+        raise Unreadable("an element lacks nodes. Is the file cut short?")
+    return numbered_cells(gather(values, starts(length) + 1, size), size, kind)
 
 
 def _write_cells(file: TextIO, key: str, cells: Cells) -> None:
@@ -91,4 +107,4 @@ def _write_cells(file: TextIO, key: str, cells: Cells) -> None:
     for name, _, index in runs(cells):
         if name not in _KINDS:
             raise ValueError(f"it has no {name} cells")
-        np.savetxt(file, index, f"{ELEMENTS[name].number}" + " %d" * index.shape[1])
+        write_rows(file, f"{ELEMENTS[name].number}" + " %d" * index.shape[1], index)

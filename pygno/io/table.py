@@ -3,20 +3,22 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from pygno.io.columns import from_columns, to_columns
-from pygno.io.contents import Contents, Unreadable, text_of
-from pygno.io.table_numbers import is_number, parse_columns
+from pygno.io.contents import Contents, Unreadable, open_text, text_of
+from pygno.io.table_numbers import is_number, parse_columns, plain_columns
 
 FORMAT = "CSV or XYZ"
 HOLDS_CELLS = False
 
 _DELIMITERS = (";", "\t", "|", ",", " ")
-_COMMENT = re.compile(r"\s*(#+|//|%+)")
+# A spreadsheet's #N/A or #DIV/0! at the start of a row is a value, and no comment.
+_COMMENT = re.compile(r"\s*(?!#N/A|#[A-Z/0]+[!?])(#+|//|%+)")
 # The names of the coordinates, once case, punctuation and a unit in brackets are gone. A file
 # that has one of the earlier spellings may use the later ones for fields.
 _AXES = (
@@ -34,26 +36,28 @@ class _Layout(NamedTuple):
     first: int  # the first line that may hold data
     delimiter: str
     names: list[str]  # empty if there is no header
+    width: int
+    count: int | None = None  # of the points, if a line above them gives it
 
 
 def read(path: Path) -> Contents:
-    lines = text_of(path).split("\n")
-    if "\0" in "".join(lines[:10]):
-        raise Unreadable("it is not UTF-8 text. If it is UTF-16, save it as UTF-8.")
-    first, delimiter, names = _layout(lines)
-    numbers, rows = _rows(lines, first, delimiter, len(names))
+    with open_text(path) as file:
+        layout = _layout(line.rstrip("\n") for line in file)
+    names = layout.names
     if not names:
-        return _unnamed(path, lines[:first], numbers, rows, delimiter)
+        return _unnamed(path, layout)
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise Unreadable(f"{count} of its columns are called {name!r}. Rename them.")
     axes = _axes(names)
-    columns = parse_columns(rows, numbers, delimiter, needed=axes)
+    columns = _columns(path, layout, axes)
     contents = Contents(np.column_stack([columns.pop(i) for i in axes]))
     labels = [name or f"column_{i + 1}" for i, name in enumerate(names)]
     contents.point_fields = from_columns({labels[i]: column for i, column in columns.items()})
     words = (name for i, name in enumerate(labels) if i not in columns and i not in axes)
     contents.leave_out(words, "a field must hold numbers")
+    if garbled := [name for name in names if "\ufffd" in name]:
+        contents.notes.append(f"the column name {garbled[0]!r} is garbled. Save the file as UTF-8")
     return contents
 
 
@@ -100,7 +104,7 @@ def _axes(names: list[str]) -> list[int]:
     return []
 
 
-def _layout(lines: list[str]) -> _Layout:
+def _layout(lines: Iterable[str]) -> _Layout:
     """Finds the first row of numbers, and the header among the lines above it."""
     above: list[tuple[int, str]] = []
     for number, line in enumerate(lines):
@@ -115,7 +119,9 @@ def _layout(lines: list[str]) -> _Layout:
                     return header
                 if all(is_number(cell) for cell in cells[:2]):
                     _check_no_header(above, delimiter, len(cells))
-                    return _Layout(number, delimiter, [])
+                    last = above[-1][1].strip() if above else ""
+                    count = int(last) if last.isdecimal() else None
+                    return _Layout(number, delimiter, [], len(cells), count)
                 break
         above.append((number, line))
     shown = next((line for _, line in above if not _COMMENT.match(line)), "").strip()[:80]
@@ -142,8 +148,9 @@ def _header(above: list[tuple[int, str]], delimiter: str, width: int) -> _Layout
             # A row of units holds no numbers, but a damaged row of data does.
             for i, text in between:
                 if any(map(is_number, _split(text, delimiter))):
-                    return _Layout(i, delimiter, names)
-            return _Layout(max([number, *(i for i, _ in between)]) + 1, delimiter, names)
+                    return _Layout(i, delimiter, names, len(names))
+            first = max([number, *(i for i, _ in between)]) + 1
+            return _Layout(first, delimiter, names, len(names))
     return None
 
 
@@ -162,35 +169,33 @@ def _check_no_header(above: list[tuple[int, str]], delimiter: str, width: int) -
             )
 
 
-def _rows(
-    lines: list[str], first: int, delimiter: str, width: int
-) -> tuple[list[int], list[list[str]]]:
-    """The number of each line of data, and its cells."""
+def _columns(path: Path, layout: _Layout, axes: list[int]) -> dict[int, np.ndarray]:
+    """The columns that hold numbers, by position."""
+    first, delimiter, names, width, _ = layout
+    if columns := plain_columns(path, first, delimiter, width, axes):
+        return columns
     numbers, rows = [], []
-    for number, line in enumerate(lines[first:], first + 1):
+    for number, line in enumerate(text_of(path).split("\n")[first:], first + 1):
         if _is_blank(line) or _COMMENT.match(line):
             continue
         row = _split(_uncommented(line), delimiter)
-        width = width or len(_without_tail(row))
         if len(row) < width or any(row[width:]):
             raise Unreadable(f"line {number} has {len(row)} values, and not {width} as others.")
         numbers.append(number)
-        rows.append(row[:width])
-    return numbers, rows
+        rows.append(row[: width if names else len(axes)])
+    return parse_columns(rows, numbers, delimiter, needed=axes)
 
 
-def _unnamed(
-    path: Path, above: list[str], numbers: list[int], rows: list[list[str]], delimiter: str
-) -> Contents:
+def _unnamed(path: Path, layout: _Layout) -> Contents:
     """Without a header, XYZ begins with the coordinates. A CSV file may begin with anything."""
-    width, is_xyz = len(rows[0]), path.suffix.lower() in (".xyz", ".pts")
+    width, is_xyz = layout.width, path.suffix.lower() in (".xyz", ".pts")
     if width > 3 and not is_xyz:
         raise Unreadable(f"it has {width} columns and no header. Add one that names x, y and z.")
-    if (count := "".join(above[-1:]).strip()).isdigit() and int(count) != len(rows):
-        raise Unreadable(f"it declares {count} points, but {len(rows)} follow.")
     axes = list(range(min(width, 3)))
-    columns = parse_columns([row[:3] for row in rows], numbers, delimiter, needed=axes)
+    columns = _columns(path, layout, axes)
     contents = Contents(np.column_stack([columns[i] for i in axes]))
+    if layout.count not in (None, len(contents.points)):
+        raise Unreadable(f"it declares {layout.count} points, but {len(contents.points)} follow.")
     if width > 3:
         contents.notes.append("left out the columns after the third: add a header that names all")
     elif not is_xyz:

@@ -1,6 +1,10 @@
 """The cells of a table of text as numbers, with a decimal point or a decimal comma."""
 
+import contextlib
+import functools
 import re
+import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +20,29 @@ _PLAIN = str.maketrans(",dD−", ".ee-")
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def plain_columns(
+    path: Path, first: int, delimiter: str, width: int, axes: list[int]
+) -> dict[int, np.ndarray]:
+    """What ``parse_columns`` gives, much faster, if all rows are plain numbers. Else nothing."""
+    if delimiter == ";":  # where a point may separate thousands
+        return {}
+    options: dict = {"delimiter": None if delimiter == " " else delimiter, "comments": None}
+    load = functools.partial(np.loadtxt, path, skiprows=first, encoding="utf-8-sig", **options)
+    try:
+        table = load(ndmin=2)
+    except ValueError:
+        return {}
+    if table.shape[1] != width:
+        return {}
+    columns = dict(enumerate(table.T))
+    for i, column in columns.items():
+        if i not in axes and (column == column.round()).all():
+            # Only the text tells 1 from 1.0. Older NumPy takes both, with a warning.
+            with warnings.catch_warnings(action="error"), contextlib.suppress(ValueError, Warning):
+                columns[i] = load(dtype=np.int64, usecols=i, ndmin=1)
+    return columns
 
 
 def parse_columns(

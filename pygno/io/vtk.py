@@ -45,7 +45,7 @@ def write(path: Path, contents: Contents) -> None:
     if path.suffix.lower() not in _WRITERS:
         raise ValueError(f"of VTK's formats, only {', '.join(_WRITERS)} are written")
     make_writer, convert = _WRITERS[path.suffix.lower()]
-    writer = make_writer()
+    writer: Any = make_writer()
     if path.suffix.lower() == ".vtk":
         writer.SetFileTypeToBinary()
     writer.SetFileName(str(path))

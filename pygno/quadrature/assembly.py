@@ -1,8 +1,10 @@
 """Puts coordinates, cells, weights and fields together as a ``MeshData``."""
 
+import math
 import warnings
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,7 +25,7 @@ def assemble(
 ) -> MeshData:
     """Casts to ``dtype``, which is the last step: the geometry is done by now."""
     data = MeshData(
-        pos=_cast_pos(pos, dtype),
+        pos=cast_pos(pos, dtype),
         quad_weight=quad_weight.to(dtype),
         cell_index=cells.nodes,
         cell_size=cells.size,
@@ -47,11 +49,11 @@ def _field(value: Array, label: str, rows: int, dtype: torch.dtype) -> Tensor:
     return field.to(dtype) if field.is_floating_point() else field
 
 
-def _cast_pos(pos: Tensor, dtype: torch.dtype) -> Tensor:
+def cast_pos(pos: Tensor, dtype: torch.dtype) -> Tensor:
     cast = pos.to(dtype)
     exact, rounded = pos.detach().double(), cast.detach().double()
     error = float((rounded - exact).abs().max())
-    extent = float((exact.amax(0) - exact.amin(0)).max())
+    extent = float(max(axis.max() - axis.min() for axis in exact.T))
     if error > 0 and (error > 1e-4 * extent or _merges(exact, rounded, 1e-10 * extent)):
         warnings.warn(
             f"{dtype} cannot resolve these coordinates: it moves nodes by up to {error:.2g} in "
@@ -65,7 +67,9 @@ def _cast_pos(pos: Tensor, dtype: torch.dtype) -> Tensor:
 def _merges(exact: Tensor, rounded: Tensor, apart: float) -> bool:
     """Whether rounding puts two points that were ``apart`` at the same place."""
     # Equal rows are neighbours once sorted along a direction that no mesh is aligned with.
-    direction = torch.arange(exact.size(1), dtype=exact.dtype, device=exact.device).exp()
-    order = (rounded * direction).sum(1).argsort()
+    key = sum(axis * math.exp(i) for i, axis in enumerate(rounded.cpu().numpy().T))
+    if np.diff(np.sort(key)).all():  # Sorting only the values is many times faster.
+        return False
+    order = torch.from_numpy(np.argsort(key)).to(exact.device)
     same = (rounded[order].diff(dim=0) == 0).all(1)
     return bool(((exact[order[1:][same]] - exact[order[:-1][same]]).abs() > apart).any())

@@ -152,10 +152,10 @@ def test_other_libraries_and_back(there, back):
 
 
 def test_meshes_that_other_libraries_made():
-    assert pygno.from_trimesh(trimesh.creation.box([1, 2, 3])).quad_weight.sum() == pytest.approx(
-        22
-    )
-    blocks = pygno.from_pyvista(pyvista.MultiBlock({"a": pyvista.Cube(), "b": pyvista.Plane()}))
+    box = pygno.from_trimesh(trimesh.creation.box([1, 2, 3]))
+    assert box.quad_weight.sum() == pytest.approx(22)
+    with pytest.warns(UserWarning, match="only some of the pieces"):
+        blocks = pygno.from_pyvista(pyvista.MultiBlock({"a": pyvista.Cube(), "b": pyvista.Plane()}))
     assert blocks.quad_weight[blocks.group_a].sum() == pytest.approx(6)
     sets = meshio.Mesh(POS.numpy(), CELLS, cell_sets={"tip": [[], [0]]})
     assert pygno.from_meshio(sets).group_tip.tolist() == [0, 1, 1, 0, 1]
