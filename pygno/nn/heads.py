@@ -1,10 +1,12 @@
 """The projections that the attention layers share."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from pygno.nn.layer import Layer, check_count, without_voids
+from pygno.nn.layer import Layer, check_divisor
+from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Points
 
 
@@ -21,20 +23,32 @@ class MultiHead(Layer):
 
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__(channels, channels)
-        self.heads = check_count(heads, "heads")
-        if channels % heads:
-            raise ValueError(f"channels must be a multiple of heads, but {channels=} and {heads=}.")
+        self.heads = check_divisor(heads, channels, "heads")
         self.query, self.key, self.value, self.out = (
             nn.Linear(channels, channels) for _ in range(4)
         )
 
     def _split_heads(self, x: Points, balls: Balls, quad_weight: Tensor) -> Heads:
-        source = without_voids(self._source_values(x, balls), quad_weight)
-        query = source if isinstance(x, Tensor) else None
-        if query is None or balls.query_pos is not balls.source_pos:
-            query = self._query_values(x, balls)
+        source, query = self._values(x, balls, quad_weight)
         projected = self.query(query), self.key(source), self.value(source)
         return Heads(*(part.unflatten(-1, (self.heads, -1)) for part in projected))
 
     def _join_heads(self, mixed: Tensor) -> Tensor:
         return self.out(mixed.flatten(-2))
+
+
+def widened(linear: nn.Linear) -> Callable[[Tensor], Tensor]:
+    """The map with the parameters that it has now, in float32 or wider."""
+    dtype = accumulation_dtype(linear.weight)
+    weight, bias = linear.weight.to(dtype), None if linear.bias is None else linear.bias.to(dtype)
+    return lambda x: nn.functional.linear(x, weight, bias)
+
+
+def by_head(x: Tensor, heads: int) -> Tensor:
+    """From ``[..., points, channels]`` to ``[..., heads, points, channels / heads]``."""
+    return x.unflatten(-1, (heads, -1)).transpose(-2, -3)
+
+
+def by_point(x: Tensor) -> Tensor:
+    """The inverse of :func:`by_head`."""
+    return x.transpose(-2, -3).flatten(-2)

@@ -1,5 +1,6 @@
 """What all layers share."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ from torch import Tensor
 from torch_geometric.nn.inits import reset
 
 from pygno.ops.backend import accumulation_dtype
-from pygno.ops.geometry import Balls, Points, split
+from pygno.ops.geometry import Balls, Points, make_balls, split
+from pygno.ops.samples import Samples
 
 
 class Layer(torch.nn.Module):
@@ -28,13 +30,14 @@ class Layer(torch.nn.Module):
         for module in self.children():
             reset(module)
 
-    def _check_values(self, x: Any, pos: Tensor) -> None:
+    def _check_values(self, x: Any, pos: Tensor, channels: int | None = None) -> None:
         """Check that ``x`` holds this layer's input at the points ``pos``."""
+        channels = channels or self.in_channels
         if not isinstance(x, Tensor) or not x.is_floating_point():
             raise TypeError(f"x must be a floating-point tensor, not {getattr(x, 'dtype', x)}.")
-        if x.shape[-2:] != (len(pos), self.in_channels) or x.device != pos.device:
+        if x.shape[-2:] != (len(pos), channels) or x.device != pos.device:
             raise ValueError(
-                f"x must be [..., {len(pos)}, {self.in_channels}] on {pos.device}: a row for each "
+                f"x must be [..., {len(pos)}, {channels}] on {pos.device}: a row for each "
                 f"point of pos and a column for each channel. It is {list(x.shape)} on {x.device}."
             )
         for parameter in self.parameters():
@@ -63,6 +66,44 @@ class Layer(torch.nn.Module):
             )
         return values
 
+    def _values(self, x: Points, balls: Balls, quad_weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The values at the sources and at the queries: one tensor if these are the same."""
+        source = without_voids(self._source_values(x, balls), quad_weight)
+        if isinstance(x, Tensor) and balls.query_pos is balls.source_pos:
+            return source, source
+        return source, self._query_values(x, balls)
+
+
+class GlobalLayer(Layer):
+    """A layer that integrates over whole samples, and so needs no graph."""
+
+    def forward(
+        self,
+        x: Points,
+        pos: Points,
+        quad_weight: Tensor,
+        batch: Points | None = None,
+        edge_index: Tensor | None = None,
+    ) -> Tensor:
+        """Answer at each query from all the sources of its sample.
+
+        Args:
+            x: The function's values ``[..., n, c]``, or a pair ``(source, query)``.
+            pos: The coordinates ``[n, d]``, or ``(source, query)`` to answer at other points.
+            quad_weight: The sources' quadrature weights, ``[n]``.
+            batch: The sample of each point, sorted; a pair if ``pos`` is one.
+            edge_index: Ignored.
+
+        Returns:
+            The output at the ``m`` queries, ``[..., m, c]``.
+        """
+        balls = make_balls(pos, None, None)
+        quad_weight = check_weights(quad_weight, balls.source_pos)
+        return self._answer(x, balls, Samples(balls, quad_weight, batch))
+
+    def _answer(self, x: Points, balls: Balls, samples: Samples) -> Tensor:
+        raise NotImplementedError
+
 
 def check_count(value: Any, name: str) -> int:
     if not hasattr(value, "__index__") or value < 1:
@@ -70,10 +111,40 @@ def check_count(value: Any, name: str) -> int:
     return int(value)
 
 
+def check_divisor(value: Any, channels: int, name: str) -> int:
+    if channels % check_count(value, name):
+        raise ValueError(
+            f"channels must be a multiple of {name}, but they are {channels} and {value}."
+        )
+    return int(value)
+
+
 def check_choice(value: Any, choices: Sequence[Any], name: str) -> Any:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
+
+
+def check_positive(value: Any, name: str) -> float:
+    if isinstance(value, str) or not hasattr(value, "__float__") or not 0 < value < math.inf:
+        raise ValueError(f"{name} must be a positive number, not {value!r}.")
+    return float(value)
+
+
+def check_dim(pos: Any, dim: int) -> None:
+    if not isinstance(pos, Tensor):
+        raise TypeError(f"pos must be a tensor, not {type(pos).__name__}.")
+    if pos.shape[-1:] != (dim,):
+        raise ValueError(f"pos must be [n, {dim}], because {dim=}, but it is {list(pos.shape)}.")
+
+
+def per_axis(value: Any, dim: int, name: str) -> list[Any]:
+    """A setting that is given once for all axes, or for each."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    values = list(value) if isinstance(value, tuple | list) else [value] * dim
+    if len(values) != dim:
+        raise ValueError(f"{name} must be one number, or one for each of {dim} axes, not {value}.")
+    return values
 
 
 def check_weights(quad_weight: Any, pos: Tensor) -> Tensor:

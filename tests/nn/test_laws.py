@@ -1,11 +1,25 @@
-"""The five exact laws. A new layer needs one line in LAYERS."""
+"""The five exact laws. A new layer or model needs one line in LAYERS."""
 
 import pytest
 import torch
 from torch import nn
+from torch_geometric.data import Data
 
 import pygno
-from pygno.nn import GNOConv
+from pygno.models import TransformerNO
+from pygno.nn import (
+    Attention,
+    BatchNorm,
+    CodomainAttention,
+    GNOConv,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+    LinearAttention,
+    PatchAttention,
+    RotaryEncoding,
+    SliceAttention,
+)
 
 EVERYTHING = ("source_pos", "source_x", "query_pos", "query_x")
 
@@ -14,7 +28,22 @@ def own_kernel():
     return nn.Sequential(nn.Linear(5, 9), nn.Tanh(), nn.Linear(9, 12), nn.Unflatten(1, (4, 3)))
 
 
-# Each takes 3 channels in the unit square.
+class AsLayer(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.in_channels = model, model.in_channels
+
+    def forward(self, x, pos, quad_weight, batch=None):
+        return torch.stack(
+            [self.model(Data(f, pos=pos, quad_weight=quad_weight, batch=batch)) for f in x]
+        )
+
+
+def transformer(mixer, **options):
+    return AsLayer(TransformerNO(3, 2, 2, channels=8, heads=2, depth=1, mixer=mixer, **options))
+
+
+# Each works in the unit square.
 LAYERS = {
     "diagonal": lambda: GNOConv(3, 4, 2, 0.3),
     "scalar": lambda: GNOConv(3, 2, 2, 0.3, kernel="scalar", mollifier="octic", bias=True),
@@ -25,6 +54,23 @@ LAYERS = {
     "nonlinear": lambda: GNOConv(3, 4, 2, 0.3, kernel="full", kernel_inputs=EVERYTHING),
     "general": lambda: GNOConv(3, 4, 2, 0.3, kernel_inputs=EVERYTHING, multiply=False),
     "own kernel": lambda: GNOConv(3, 4, 2, 0.3, kernel=own_kernel(), kernel_inputs=["source_x"]),
+    "attention": lambda: Attention(6, 2),
+    "rotary attention": lambda: Attention(10, 2, rotary=RotaryEncoding(2, 1)),
+    "galerkin": lambda: LinearAttention(6, 2),
+    "fourier": lambda: LinearAttention(8, 2, form="fourier", rotary=RotaryEncoding(2, 1)),
+    "normalized": lambda: LinearAttention(6, 2, form="normalized"),
+    "slice": lambda: SliceAttention(6, 2, slices=5),
+    "codomain": lambda: CodomainAttention(12, 2, 3),
+    "patch": lambda: PatchAttention(6, 2, 2, patches=(3, 4), period=(1, None)),
+    "instance norm": lambda: InstanceNorm(3),
+    "group norm": lambda: GroupNorm(6, 2),
+    "layer norm": lambda: LayerNorm(3),
+    "batch norm": lambda: BatchNorm(3),
+    "slice transformer": lambda: transformer("slice"),
+    "softmax transformer": lambda: transformer("softmax", period=1),
+    "linear transformer": lambda: transformer("fourier", decoder="normalized"),
+    "codomain transformer": lambda: transformer("codomain"),
+    "patch transformer": lambda: transformer("patch", decoder=False),
 }
 
 
@@ -34,8 +80,9 @@ def layer(request):
     return LAYERS[request.param]().double().eval()
 
 
-def sample(points=80):
-    x, pos, weight = torch.randn(2, points, 3), torch.rand(points, 2), torch.rand(points) / points
+def sample(layer, points=80):
+    x = torch.randn(2, points, layer.in_channels)
+    pos, weight = torch.rand(points, 2), torch.rand(points) / points
     return x.double(), pos.double(), weight.double()
 
 
@@ -44,7 +91,7 @@ def assert_same(actual, expected):
 
 
 def test_splitting_a_point_changes_nothing(backend, layer):
-    x, pos, weight = sample()
+    x, pos, weight = sample(layer)
     index = torch.cat([torch.arange(80), torch.arange(0, 80, 3)])
     halved = (weight / torch.bincount(index))[index]
     assert_same(layer(x[:, index], pos[index], halved), layer(x, pos, weight)[:, index])
@@ -52,20 +99,20 @@ def test_splitting_a_point_changes_nothing(backend, layer):
 
 @pytest.mark.parametrize("value", [1e6, torch.nan])
 def test_a_source_of_weight_zero_has_no_influence(backend, layer, value):
-    x, pos, weight = sample()
+    x, pos, weight = sample(layer)
     weight[60:], x[:, 60:] = 0, value
     assert_same(layer(x, pos, weight)[:, :60], layer(x[:, :60], pos[:60], weight[:60]))
 
 
 def test_permuting_the_points_permutes_the_output(backend, layer):
-    x, pos, weight = sample()
+    x, pos, weight = sample(layer)
     order = torch.randperm(80)
     assert_same(layer(x[:, order], pos[order], weight[order]), layer(x, pos, weight)[:, order])
 
 
 def test_a_batch_gives_what_its_samples_give_alone(backend, layer):
     sizes = torch.tensor([50, 0, 1, 70])
-    samples = [sample(points) for points in sizes.tolist()]
+    samples = [sample(layer, points) for points in sizes.tolist()]
     x, pos, weight = zip(*samples, strict=True)
     together = layer(
         torch.cat(x, 1), torch.cat(pos), torch.cat(weight), torch.repeat_interleave(sizes)
@@ -76,14 +123,20 @@ def test_a_batch_gives_what_its_samples_give_alone(backend, layer):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float64, 1e-12)])
 def test_every_back_end_gives_what_the_reference_gives(fast_backend, layer, dtype, tolerance):
     layer = layer.to(dtype)
-    inputs = [tensor.to(dtype).requires_grad_() for tensor in sample(150)]
+    inputs = [tensor.to(dtype).requires_grad_() for tensor in sample(layer, 150)]
 
     def values_and_gradients():
         out = layer(*inputs)
-        return out, *torch.autograd.grad(out.sin().sum(), [*inputs, *layer.parameters()])
+        leaves = [*inputs, *layer.parameters()]
+        return out, *torch.autograd.grad(out.sin().sum(), leaves, materialize_grads=True)
 
     actual = values_and_gradients()
     with pygno.use_backend("reference"):
         expected = values_and_gradients()
+    # A gradient that is zero in theory, as that of a key's bias is, holds nothing but rounding.
+    rounding = 10 * torch.finfo(dtype).eps * max(b.abs().max().item() for b in expected[4:])
     for a, b in zip(actual, expected, strict=True):
-        torch.testing.assert_close(a, b, rtol=0, atol=tolerance * b.abs().max().item())
+        size = b.abs().max().item()
+        torch.testing.assert_close(
+            a, b, rtol=0, atol=tolerance * size if size > rounding else rounding
+        )

@@ -1,0 +1,43 @@
+"""Softmax attention over whole samples."""
+
+from torch import Tensor
+
+from pygno.nn.encodings import RotaryEncoding, check_rotary
+from pygno.nn.heads import MultiHead
+from pygno.nn.layer import GlobalLayer
+from pygno.ops.attention import softmax_attention
+from pygno.ops.geometry import Balls, Points
+from pygno.ops.samples import Samples
+
+
+class Attention(MultiHead, GlobalLayer):
+    r"""Multi-head softmax attention (Vaswani et al., 2017), with quadrature weights.
+
+    .. math::
+        g(y_j) = \frac{\sum_i \Delta_i \, e^{s_{ij}} \, v_i}{\sum_i \Delta_i \, e^{s_{ij}}},
+        \qquad s_{ij} = \frac{q_j \cdot k_i}{\sqrt{\text{channels} / \text{heads}}}
+
+    This is equation 13 of Berner et al. (arXiv 2506.10973), for each head. Time is quadratic in
+    the size of a sample, and memory linear. With ``x=(source, query)`` it is cross-attention.
+
+    Args:
+        channels: Of the input and of the output.
+        heads: A divisor of ``channels``.
+        rotary: Turns queries and keys, so that scores depend on offsets. Without it the layer
+            does not read the coordinates.
+
+    Shapes:
+        ``x`` is ``[..., n, channels]``. The output is ``[..., m, channels]``, for ``m`` queries.
+    """
+
+    def __init__(self, channels: int, heads: int, *, rotary: RotaryEncoding | None = None) -> None:
+        super().__init__(channels, heads)
+        self.rotary = check_rotary(rotary, channels // heads)
+
+    def _answer(self, x: Points, balls: Balls, samples: Samples) -> Tensor:
+        heads = self._split_heads(x, balls, samples.quad_weight)
+        query, key, value = (part.transpose(-2, -3) for part in heads)
+        if self.rotary is not None:
+            query, key = self.rotary(query, balls.query_pos), self.rotary(key, balls.source_pos)
+        mixed = samples.map(softmax_attention, [query], [key, value])
+        return self._join_heads(mixed.transpose(-2, -3))

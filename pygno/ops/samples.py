@@ -1,0 +1,160 @@
+"""Integrals over whole samples, for a batch whose samples differ in size."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pygno.ops.backend import accumulation_dtype, is_transformed
+from pygno.ops.geometry import Balls, Points, split_batch
+
+# Above this many points a sample pays for a call of its own, and is never padded.
+_LARGE = 2048
+
+
+class Side(NamedTuple):
+    """Where the sources, or the queries, lie in a few dense ``[samples, points]`` stacks."""
+
+    shapes: list[tuple[int, int]]
+    slot: Tensor | None  # of each point in the concatenated stacks; None if it is its own number
+
+    def stack(self, x: Tensor) -> list[Tensor]:
+        """From ``[..., n, c]`` to stacks ``[..., samples, points, c]``, padded with zeros."""
+        sizes = [samples * points for samples, points in self.shapes]
+        if self.slot is not None:
+            x = x.new_zeros(*x.shape[:-2], sum(sizes), x.shape[-1]).index_copy(-2, self.slot, x)
+        parts = x.split(sizes, -2) if len(sizes) > 1 else [x]
+        return [part.unflatten(-2, shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+    def unstack(self, stacks: Sequence[Tensor]) -> Tensor:
+        parts = [stack.flatten(-3, -2) for stack in stacks]
+        x = torch.cat(parts, -2) if len(parts) > 1 else parts[0]
+        return x if self.slot is None else x.index_select(-2, self.slot)
+
+
+class Samples:
+    """The samples of a batch, each with a quadrature for the mean over its domain.
+
+    A source of weight zero is absent: its values are not read, and its weight has no gradient.
+
+    Attributes:
+        count: The number of samples that have a source or a query; at least one.
+        source, query: The sample of each point, renumbered from 0 to ``count``.
+        quad_weight: As it was given.
+        share: Each source's weight over its sample's total, or zero, in float64, ``[n, 1]``.
+    """
+
+    def __init__(self, balls: Balls, quad_weight: Tensor, batch: Points | None) -> None:
+        self.source, self.query = split_batch(batch, balls)
+        self.count, self.quad_weight = 1, quad_weight
+        if batch is not None:
+            self.count, self.source, self.query = _renumber(self.source, self.query)
+        self._queries_are_sources = balls.query_pos is balls.source_pos and (
+            batch is None or isinstance(batch, Tensor)
+        )
+        self._may_have_voids = not can_read(quad_weight) or _check_weights(quad_weight) == 0
+        self._sides: tuple[Side, Side] | None = None
+        weight = quad_weight.masked_fill(quad_weight == 0, 0)
+        total = weight.new_zeros(self.count).index_add(0, self.source, weight)
+        self.share = (weight / total.masked_fill(total == 0, 1)[self.source]).unsqueeze(-1)
+
+    def present(self, x: Tensor) -> Tensor:
+        """The sources' values ``[..., n, c]`` as they are summed: zero where there is no weight."""
+        x = x.to(accumulation_dtype(x))
+        return x.masked_fill(self.share == 0, 0) if self._may_have_voids else x
+
+    def map(
+        self, formula: Callable[..., Tensor], queries: Sequence[Tensor], sources: Sequence[Tensor]
+    ) -> Tensor:
+        """Apply ``formula(*queries, *sources, share)`` to each sample, in float32 or wider.
+
+        Samples of about one size are stacked, so the formula gets ``[..., samples, points, c]``
+        for each ``[..., points, c]`` and returns such a stack for the queries. Padding is a source
+        of weight zero, so a quadrature need not know of it. No stack is without points.
+        """
+        source_side, query_side = self._sides or self._arrange()
+        stacks = [query_side.stack(x.to(accumulation_dtype(x))) for x in queries]
+        is_reusable = self._queries_are_sources and not self._may_have_voids
+        for x in sources:
+            is_known = is_reusable and x is queries[0]
+            stacks.append(stacks[0] if is_known else source_side.stack(self.present(x)))
+        stacks.append(source_side.stack(self.share))
+        with torch.autocast(self.share.device.type, enabled=False):
+            out = [formula(*stack) for stack in zip(*stacks, strict=True)]
+        return query_side.unstack(out).to(queries[0].dtype)
+
+    def _arrange(self) -> tuple[Side, Side]:
+        if self.count == 1:
+            self._sides = _alone(self.source), _alone(self.query)
+        else:
+            self._sides = _stacked(self.source, self.query, self.count)
+        return self._sides
+
+
+def can_read(x: Tensor) -> bool:
+    """Whether Python may look at a tensor's values, which no trace or capture could follow."""
+    if torch.compiler.is_compiling() or is_transformed():
+        return False
+    return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _check_weights(quad_weight: Tensor) -> float:
+    """The least weight."""
+    if len(quad_weight) == 0:
+        return math.inf
+    least, most = torch.stack(torch.aminmax(quad_weight.detach())).tolist()
+    if not 0 <= least <= most < math.inf:
+        raise ValueError(
+            f"quad_weight must be finite and not negative, but it runs from {least:g} to {most:g}. "
+            "Compute it with pygno.transforms.ComputeWeights."
+        )
+    return least
+
+
+@torch.compiler.disable
+def _renumber(source: Tensor, query: Tensor) -> tuple[int, Tensor, Tensor]:
+    runs = [batch.unique_consecutive() for batch in (source, query)]
+    if any((run.diff(prepend=run.new_zeros(1)) < 0).any() for run in runs):
+        raise ValueError(
+            "batch is not sorted, or is negative. Order the points by sample, "
+            "as PyG's DataLoader does, and number the samples from 0."
+        )
+    used = torch.cat(runs).unique()
+    return max(1, len(used)), torch.searchsorted(used, source), torch.searchsorted(used, query)
+
+
+def _alone(batch: Tensor) -> Side:
+    points = batch.shape[0]
+    return Side([(1, points)], None) if points else Side([(1, 1)], batch)
+
+
+@torch.compiler.disable
+def _stacked(source: Tensor, query: Tensor, count: int) -> tuple[Side, Side]:
+    sources, queries = (batch.bincount(minlength=count).tolist() for batch in (source, query))
+    stacks = defaultdict(list)
+    for sample in range(count):
+        stacks[_size_class(sources[sample]), _size_class(queries[sample])].append(sample)
+    members = list(stacks.values())
+    return _side(source, sources, members), _side(query, queries, members)
+
+
+def _size_class(points: int) -> int:
+    """Sizes of one class differ by a factor below √2, unless all are tiny."""
+    return points if points > _LARGE else max(points * points, 64).bit_length()
+
+
+def _side(batch: Tensor, sizes: list[int], stacks: list[list[int]]) -> Side:
+    shapes, first_slot, slots = [], [0] * len(sizes), 0
+    for samples in stacks:
+        points = max(1, *(sizes[sample] for sample in samples))
+        shapes.append((len(samples), points))
+        for sample in samples:
+            first_slot[sample], slots = slots, slots + points
+    if len(stacks) == 1 and slots == len(batch):
+        return Side(shapes, None)
+    first, size = batch.new_tensor([first_slot, sizes])
+    shift = first - (size.cumsum(0) - size)
+    return Side(shapes, torch.arange(len(batch), device=batch.device) + shift[batch])
