@@ -112,46 +112,37 @@ Gradients<T> unpack(const GradientsArgs<T>& args) {
 }
 
 template <class T>
-using AttentionArgs = std::tuple<QuadratureArgs, Array<T>, Array<T>, Array<T>, Array<T>>;
+using AttentionArgs = std::tuple<QuadratureArgs, Array<T>, Array<T>>;
 
 template <class T>
 Attention<T> unpack(const AttentionArgs<T>& args) {
-  const auto& [quadrature, query, slope, key, value] = args;
-  if (extent(slope, 3) > max_terms) throw std::invalid_argument("too many position terms");
-  return {unpack(quadrature),
-          query.data(),
-          slope.data(),
-          key.data(),
-          value.data(),
-          extent(key, 0),
-          extent(key, 1),
-          extent(query, 1),
-          extent(key, 2),
-          static_cast<int>(key.shape(3)),
-          static_cast<int>(slope.shape(3))};
+  const auto& [quadrature, query, source] = args;
+  const int channels = static_cast<int>(source.shape(2) / 2);
+  const int terms = static_cast<int>(query.shape(2)) - channels;
+  if (terms > max_terms) throw std::invalid_argument("too many position terms");
+  return {unpack(quadrature), query.data(),     source.data(), extent(source, 0),
+          extent(source, 1),  extent(query, 1), channels,      terms};
 }
 
 template <class T>
-using AttendedArgs = std::tuple<Array<T>, Array<T>, Optional<T>>;
+using AttendedArgs = std::tuple<Array<T>, Array<T>>;
 
 template <class T>
 Attended<T> unpack(const AttendedArgs<T>& args) {
-  const auto& [values, terms, normalizer] = args;
-  return {values.data(), terms.data(), reinterpret_cast<Normalizer<T>*>(data(normalizer))};
+  const auto& [mean, normalizer] = args;
+  return {mean.data(), reinterpret_cast<Normalizer<T>*>(normalizer.data())};
 }
 
 template <class T>
-using AttentionGradientsArgs = std::tuple<Array<T>, Array<T>, Array<T>, Array<T>, Optional<double>,
-                                          Optional<double>, Optional<double>>;
+using AttentionGradientsArgs =
+    std::tuple<Array<T>, Array<T>, Optional<double>, Optional<double>, Optional<double>>;
 
 template <class T>
 AttentionGradients<T> unpack(const AttentionGradientsArgs<T>& args) {
-  const auto& [query, slope, key, value, source_pos, query_pos, quad_weight] = args;
-  return {static_cast<int>(key.shape(0)),
+  const auto& [query, source, source_pos, query_pos, quad_weight] = args;
+  return {static_cast<int>(source.shape(0)),
           query.data(),
-          slope.data(),
-          key.data(),
-          value.data(),
+          source.data(),
           data(source_pos),
           data(query_pos),
           data(quad_weight)};
@@ -194,9 +185,9 @@ void bind_typed(nb::module_& module) {
     attend(unpack<T>(attention), unpack<T>(out));
   });
   bind<4>(module, "attend_backward",
-          [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out,
-             const AttendedArgs<T>& grad, const AttentionGradientsArgs<T>& gradients) {
-            attend_backward(unpack<T>(attention), unpack<T>(out), unpack<T>(grad),
+          [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out, const Array<T>& grad,
+             const AttentionGradientsArgs<T>& gradients) {
+            attend_backward(unpack<T>(attention), unpack<T>(out), grad.data(),
                             unpack<T>(gradients));
           });
 }

@@ -177,40 +177,39 @@ struct Normalizer {
   T shift, total;
 };
 
-// An edge's position terms are its scaled offset and that offset's squared length, or there are
-// none. It has the share p of its row, in proportion to
-// c * exp(query . key / sqrt(channels) + slope . terms).
+// Independent heads on one geometry. An edge's position terms are its scaled offset and that
+// offset's squared length, or there are none. It has the share p of its row, in proportion to
+// c * 2^(query . (key, terms)).
 template <class T>
 struct Attention {
   Quadrature quadrature;
-  const T* query;  // [functions, queries, heads, channels]
-  const T* slope;  // [functions, queries, heads, terms]
-  const T* key;    // [functions, sources, heads, channels]
-  const T* value;  // likewise
-  int64_t functions, sources, queries, heads;
+  const T* query;   // [heads, queries, channels + terms]
+  const T* source;  // [heads, sources, 2 * channels]: a key and then a value
+  int64_t heads, sources, queries;
   int channels, terms;
 
-  // Where a head of a point comes in the arrays above, counted in vectors.
-  PYGNO_SHARED int64_t at_query(int64_t function, int64_t j, int64_t head) const {
-    return (function * queries + j) * heads + head;
+  PYGNO_SHARED int width() const { return channels + terms; }
+
+  // Where a point's numbers begin in arrays laid out like those above.
+  PYGNO_SHARED int64_t at_query(int64_t head, int64_t j) const {
+    return (head * queries + j) * width();
   }
-  PYGNO_SHARED int64_t at_source(int64_t function, int64_t i, int64_t head) const {
-    return (function * sources + i) * heads + head;
+  PYGNO_SHARED int64_t at_source(int64_t head, int64_t i) const {
+    return (head * sources + i) * 2 * channels;
   }
 };
 
 template <class T>
 struct Attended {
-  T* values;                  // the sum of p * value, laid out like the queries
-  T* terms;                   // the sum of p * terms, laid out like the slopes
-  Normalizer<T>* normalizer;  // [functions, queries, heads]
+  T* mean;                    // the sum of p * (value, terms), laid out like the queries
+  Normalizer<T>* normalizer;  // [heads, queries]
 };
 
 // As in Gradients, the arrays of the sources come in `parts`.
 template <class T>
 struct AttentionGradients {
   int parts;
-  T *query, *slope, *key, *value;
+  T *query, *source;
   double *source_pos, *query_pos, *quad_weight;  // optional, all or none
 };
 
@@ -218,9 +217,8 @@ struct AttentionGradients {
 template <class T>
 void attend(const Attention<T>& attention, const Attended<T>& out);
 
-// `grad` is laid out like `out`, and has no normalizer.
 template <class T>
-void attend_backward(const Attention<T>& attention, const Attended<T>& out, const Attended<T>& grad,
+void attend_backward(const Attention<T>& attention, const Attended<T>& out, const T* grad_mean,
                      const AttentionGradients<T>& gradients);
 
 // Set-up -----------------------------------------------------------------------------------------

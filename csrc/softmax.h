@@ -4,11 +4,13 @@
 // So float32 copes with coefficients far below its range, and no logarithm is taken.
 #pragma once
 
+#include <cstring>
+
 #include "kernels.h"
 
 namespace pygno {
 
-constexpr double log2_e = 1.44269504088896340736;
+constexpr double ln_2 = 0.69314718055994530942;
 
 template <class T>
 struct Coefficient {
@@ -16,9 +18,14 @@ struct Coefficient {
 
   PYGNO_SHARED static Coefficient of(double coefficient) {
     if (std::fabs(coefficient) < DBL_MIN) return {};
-    int exponent = 0;
-    const double mantissa = std::frexp(coefficient, &exponent);
-    return {static_cast<T>(mantissa), static_cast<T>(exponent)};
+    // As frexp, which is too slow for every edge.
+    uint64_t bits;
+    std::memcpy(&bits, &coefficient, sizeof bits);
+    const int exponent = static_cast<int>(bits >> 52 & 0x7ff) - 1023;
+    bits = static_cast<uint64_t>(1023 - exponent) << 52;
+    double inverse;
+    std::memcpy(&inverse, &bits, sizeof bits);
+    return {static_cast<T>(coefficient * inverse), static_cast<T>(exponent)};
   }
 };
 

@@ -25,32 +25,18 @@ class Run {
 
   explicit Run(const Attention<T>& attention) : attention_(attention) {}
 
-  // Takes the row's next edges that are inside the ball, and says whether there were any. It calls
-  // announce(source) for each, so that its data can be fetched while the geometry is worked out.
+  // Takes the row's next edges, leaves out those that do not count, and says whether there were
+  // any. It calls announce(source) for each, so that its data can be on the way.
   template <class Announce>
   bool advance(int64_t row, int64_t& edge, bool keep_weightless, Announce announce) {
-    const Quadrature& quadrature = attention_.quadrature;
-    const Balls& balls = quadrature.balls;
-    const double inverse_length = balls.inverse_length();
-    for (size = 0; size < run_edges && edge < quadrature.graph.ptr[row + 1]; ++edge) {
-      const int64_t i = quadrature.graph.source(row, edge);
-      announce(i);
-      const double squared = balls.squared_distance(i, row);
-      if (!balls.contains(squared)) continue;
-      profile[size] = quadrature.profile(squared);
-      const auto coefficient = Coefficient<T>::of(quadrature.quad_weight[i] * profile[size].value);
-      if (coefficient.mantissa == 0 && !keep_weightless) continue;
-      source[size] = i;
-      start_[size] = attention_.at_source(0, i, 0) * attention_.channels;
-      mantissa[size] = coefficient.mantissa;
-      exponent[size] = coefficient.exponent;
-      if (attention_.terms > 0) {
-        for (int axis = 0; axis < balls.dim; ++axis) {
-          term[axis][size] = static_cast<T>(balls.offset(i, row, axis) * inverse_length);
-        }
-        term[balls.dim][size] = static_cast<T>(squared * inverse_length * inverse_length);
-      }
-      ++size;
+    const Graph graph = attention_.quadrature.graph;
+    for (size = 0; size == 0 && edge < graph.ptr[row + 1];) {
+      size = static_cast<int>(std::min<int64_t>(run_edges, graph.ptr[row + 1] - edge));
+      for (int e = 0; e < size; ++e) source[e] = graph.source(row, edge + e);
+      edge += size;
+      double squared[run_edges] = {};
+      measure(row, squared);
+      weigh(row, squared, keep_weightless, announce);
     }
     // The last vector is filled with weightless copies of the first edge.
     for (int e = size; e < padded<T>(size); ++e) {
@@ -62,19 +48,17 @@ class Run {
     return size > 0;
   }
 
-  // out[e] = factor * (vector . the source's row of `array`) + slope_factor * (slope . terms).
-  // Here and below, `array` begins at the wanted head of source 0. Not inlined, so that the
-  // backward pass gets the same bits as the forward pass.
-  [[gnu::noinline]] void dots(const T* vector, const T* array, T factor, const T* slope,
-                              T slope_factor, PerEdge& out) const {
+  // out[e] = vector . (the source's channels in `array`, terms). Here and below, `array` begins at
+  // source 0. Not inlined, so that the backward pass gets the same bits as the forward pass.
+  [[gnu::noinline]] void dots(const T* vector, const T* array, PerEdge& out) const {
+    const T* slope = vector + attention_.channels;
     for (int e = 0; e < size; e += lanes<T>) {
       Vec<T> sum{};
       for_each_vector([&](int c, auto count) {
         const Vec<T> left = load(vector + c, count);
         sum += sum_each<T>([&](int k) { return left * load(array + start_[k] + c, count); }, e);
       });
-      sum *= factor;
-      for (int k = 0; k < attention_.terms; ++k) sum += slope_factor * slope[k] * term[k].from(e);
+      for (int k = 0; k < attention_.terms; ++k) sum += slope[k] * term[k].from(e);
       store(&out[e], sum);
     }
   }
@@ -112,7 +96,7 @@ class Run {
     return sum_lanes<T>(total);
   }
 
-  // to = kept * to + added * the sum over the edges of share[e] * the source's row of `array`.
+  // to = kept * to + added * the sum over the edges of share[e] * (channels in `array`, terms).
   void gather(const PerEdge& share, const T* array, T kept, T added, T* to) const {
     for_each_vector([&](int c, auto count) {
       constexpr int chains = std::min(4, lanes<T>);
@@ -125,24 +109,68 @@ class Run {
       for (int k = 1; k < chains; ++k) sum[0] += sum[k];
       store(to + c, kept * load(to + c, count) + added * sum[0], count);
     });
-  }
-
-  // Likewise for the position terms.
-  void gather_terms(const PerEdge& share, T kept, T added, T* to) const {
+    to += attention_.channels;
     for (int k = 0; k < attention_.terms; ++k) {
       to[k] = kept * to[k] + added * dot(share.at, term[k].at, padded<T>(size));
     }
   }
 
-  // Adds factor * share[e] * vector to each source's row of `array`.
-  void scatter(const PerEdge& share, T factor, const T* vector, T* array) const {
+  // Adds share[e] * vector to each source's channels in `array`.
+  void scatter(const PerEdge& share, const T* vector, T* array) const {
     for_each_vector([&](int c, auto count) {
-      const Vec<T> scaled = factor * load(vector + c, count);
-      for (int e = 0; e < size; ++e) add_to(array + start_[e] + c, share[e] * scaled, count);
+      const Vec<T> added = load(vector + c, count);
+      for (int e = 0; e < size; ++e) add_to(array + start_[e] + c, share[e] * added, count);
     });
   }
 
  private:
+  // The position terms and the squared distances, an axis at a time so that they vectorise.
+  void measure(int64_t row, double* squared) {
+    const Balls balls = attention_.quadrature.balls;
+    const double scale = balls.inverse_length();
+    const int edges = size;
+    for (int axis = 0; axis < balls.dim; ++axis) {
+      PerEdge& scaled = term[attention_.terms ? axis : 0];
+      for (int e = 0; e < edges; ++e) {
+        const double offset = balls.offset(source[e], row, axis);
+        squared[e] += offset * offset;
+        scaled[e] = static_cast<T>(offset * scale);
+      }
+    }
+    for (int e = 0; attention_.terms && e < edges; ++e) {
+      term[balls.dim][e] = static_cast<T>(squared[e] * scale * scale);
+    }
+  }
+
+  template <class Announce>
+  void weigh(int64_t row, const double* squared, bool keep_weightless, Announce announce) {
+    const Quadrature quadrature = attention_.quadrature;
+    const double near_edge = quadrature.balls.radius * quadrature.balls.radius * (1 - 1e-12);
+    const double scale = quadrature.balls.inverse_length();
+    const int64_t stride = attention_.at_source(0, 1);
+    int kept = 0;
+    for (int e = 0, edges = size; e < edges; ++e) {
+      const int64_t i = source[e];
+      // There the rounding of the sum decides, so it must be the one that all back ends use.
+      double distance = squared[e];
+      if (distance > near_edge) [[unlikely]] {
+        distance = quadrature.balls.squared_distance(i, row);
+        if (!quadrature.balls.contains(distance)) continue;
+      }
+      profile[kept] = mollify(quadrature.mollifier, distance * scale * scale);
+      const auto coefficient = Coefficient<T>::of(quadrature.quad_weight[i] * profile[kept].value);
+      if (coefficient.mantissa == 0 && !keep_weightless) continue;
+      announce(i);
+      source[kept] = i;
+      start_[kept] = i * stride;
+      mantissa[kept] = coefficient.mantissa;
+      exponent[kept] = coefficient.exponent;
+      for (int k = 0; kept < e && k < attention_.terms; ++k) term[k][kept] = term[k][e];
+      ++kept;
+    }
+    size = kept;
+  }
+
   // Calls task(first channel, count). For a whole vector the count is known at compile time.
   template <class Task>
   [[gnu::always_inline]] void for_each_vector(Task task) const {

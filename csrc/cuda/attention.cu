@@ -11,57 +11,42 @@ struct Job {
   Attention<T> attention;
   Shares shares;
   int lanes;
-  T temperature;
   Attended<T> out;
-  Attended<T> carries;  // laid out like `out`, but as [shares - 1, functions, heads]
+  Attended<T> carries;  // like `out`, but [shares - 1, heads]
 
-  __device__ int64_t heads() const { return attention.functions * attention.heads; }
-
-  __device__ Attended<T> place(const Attended<T>& array, int64_t at) const {
-    return {array.values + at * attention.channels, array.terms + at * attention.terms,
-            array.normalizer ? array.normalizer + at : nullptr};
+  __device__ Attended<T> result(int64_t head, int64_t row) const {
+    return {out.mean + attention.at_query(head, row),
+            out.normalizer + head * attention.queries + row};
   }
 
-  // Calls task(row, edges, carried) for each run of this warp's share, which is the start of
-  // `edges`. It is `carried` if the row began in an earlier share.
+  __device__ Attended<T> carry(int64_t head, int64_t share) const {
+    const int64_t at = (share - 1) * attention.heads + head;
+    return {carries.mean + at * attention.width(), carries.normalizer + at};
+  }
+
+  // Calls task(run, row, carried) for each run of this warp's share. It is `carried` if the row
+  // began in an earlier share.
   template <class Task>
-  __device__ void for_each_run(Task task) const {
-    const int64_t share = grid_thread() / warp_lanes;
-    shares.for_each_run(share, [&](int64_t row, Span edges) {
+  __device__ void for_each_run(bool keep_weightless, Task task) const {
+    shares.for_each_run(grid_thread() / warp_lanes, [&](int64_t row, Span edges) {
       const bool carried = edges.first > shares.graph.ptr[row];
-      for (; edges.first < edges.last; edges.first += warp_lanes) task(row, edges, carried);
-    });
-  }
-
-  // Calls task(k, at, first) for the k-th of all functions' heads, with its place among the
-  // queries' vectors and the place of source 0 among the sources' numbers.
-  template <class Task>
-  __device__ void for_each_head(int64_t row, Task task) const {
-    for (int64_t function = 0, k = 0; function < attention.functions; ++function) {
-      for (int64_t head = 0; head < attention.heads; ++head, ++k) {
-        task(k, attention.at_query(function, row, head),
-             attention.at_source(function, 0, head) * attention.channels);
+      for (; edges.first < edges.last; edges.first += warp_lanes) {
+        task(Run<T>(attention, lanes, row, edges, keep_weightless), row, carried);
       }
-    }
-  }
-
-  __device__ T score(const Run<T>& run, int64_t at, int64_t first) const {
-    const T natural = run.dot(attention.query + at * attention.channels, attention.key + first,
-                              temperature, attention.slope + at * attention.terms);
-    // Rounded here, and not as a part of whatever sum follows.
-    return std::fma(natural, static_cast<T>(log2_e), T{0});
+    });
   }
 };
 
 template <class T>
 __global__ void __launch_bounds__(block_threads, 1)
     forward_kernel(const __grid_constant__ Job<T> job) {
-  const int64_t carry = (grid_thread() / warp_lanes - 1) * job.heads();
-  job.for_each_run([&](int64_t row, Span edges, bool carried) {
-    const Run<T> run(job.attention, job.lanes, row, edges, false);
-    job.for_each_head(row, [&](int64_t k, int64_t at, int64_t first) {
-      const Attended<T> to = carried ? job.place(job.carries, carry + k) : job.place(job.out, at);
-      const T score = job.score(run, at, first);
+  const Attention<T>& attention = job.attention;
+  job.for_each_run(false, [&](const Run<T>& run, int64_t row, bool carried) {
+    for (int64_t head = 0; head < attention.heads; ++head) {
+      const Attended<T> to =
+          carried ? job.carry(head, grid_thread() / warp_lanes) : job.result(head, row);
+      const T* keys = attention.source + attention.at_source(head, 0);
+      const T score = run.dot(attention.query + attention.at_query(head, row), keys);
       const T shift =
           shift_for(fold_lanes(score + run.coefficient.exponent, 1, warp_lanes, Larger{}));
       const T share = run.exponential(score, shift), total = warp_sum(share);
@@ -72,33 +57,27 @@ __global__ void __launch_bounds__(block_threads, 1)
       }
       const T kept = __shfl_sync(all_lanes, merger.kept, 0);
       const T added = __shfl_sync(all_lanes, merger.added, 0);
-      run.gather(share, job.attention.value + first,
-                 [&](int c, T sum) { to.values[c] = kept * to.values[c] + added * sum; });
-      run.gather_terms(share,
-                       [&](int t, T sum) { to.terms[t] = kept * to.terms[t] + added * sum; });
-    });
+      run.gather(share, keys + attention.channels,
+                 [&](int c, T sum) { to.mean[c] = kept * to.mean[c] + added * sum; });
+    }
   });
 }
 
 // Merges the pieces of the rows that several shares worked on. A thread takes one head of a row.
 template <class T>
 __global__ void merge_carries_kernel(const __grid_constant__ Job<T> job) {
-  const Attention<T>& attention = job.attention;
-  const int64_t heads = job.heads();
+  const int64_t heads = job.attention.heads;
   for (int64_t k = grid_thread(); k < (job.shares.count - 1) * heads; k += grid_threads()) {
-    const auto [row, pieces] = job.shares.continuation(k / heads + 1);
-    const int64_t function = k % heads / attention.heads, head = k % attention.heads;
-    const Attended<T> to = job.place(job.out, attention.at_query(function, row, head));
+    const int64_t share = k / heads + 1, head = k % heads;
+    const auto [row, pieces] = job.shares.continuation(share);
+    const Attended<T> to = job.result(head, row);
     for (int64_t piece = 0; piece < pieces; ++piece) {
-      const Attended<T> from = job.place(job.carries, k + piece * heads);
+      const Attended<T> from = job.carry(head, share + piece);
       const Merger<T> merger = merge(*to.normalizer, *from.normalizer);
-      const T kept = merger.kept, added = merger.added * from.normalizer->total;
       *to.normalizer = merger.normalizer;
-      for (int c = 0; c < attention.channels; ++c) {
-        to.values[c] = kept * to.values[c] + added * from.values[c];
-      }
-      for (int t = 0; t < attention.terms; ++t) {
-        to.terms[t] = kept * to.terms[t] + added * from.terms[t];
+      for (int c = 0; c < job.attention.width(); ++c) {
+        to.mean[c] =
+            merger.kept * to.mean[c] + merger.added * from.normalizer->total * from.mean[c];
       }
     }
   }
@@ -106,40 +85,38 @@ __global__ void merge_carries_kernel(const __grid_constant__ Job<T> job) {
 
 template <class T>
 __global__ void __launch_bounds__(block_threads, 1)
-    backward_kernel(const __grid_constant__ Job<T> job, const __grid_constant__ Attended<T> grads,
+    backward_kernel(const __grid_constant__ Job<T> job, const T* grad_mean,
                     const __grid_constant__ AttentionGradients<T> gradients) {
   const Attention<T>& attention = job.attention;
   const int channels = attention.channels, terms = attention.terms;
   const bool geometry = gradients.source_pos;
   const Own<T> term_delta{terms};
-  job.for_each_run([&](int64_t row, Span edges, bool) {
-    const Run<T> run(attention, job.lanes, row, edges, geometry);
+  job.for_each_run(geometry, [&](const Run<T>& run, int64_t row, bool) {
     double sensitivity = 0;
-    for (int t = 0; t < terms; ++t) term_delta[t] = 0;
-    job.for_each_head(row, [&](int64_t, int64_t at, int64_t first) {
-      const Attended<T> out = job.place(job.out, at), grad = job.place(grads, at);
+    for (int k = 0; k < terms; ++k) term_delta[k] = 0;
+    for (int64_t head = 0; head < attention.heads; ++head) {
+      const Attended<T> out = job.result(head, row);
       const Normalizer<T> normalizer = *out.normalizer;
-      if (normalizer.total == 0) return;
-      T mean = lane() < terms ? grad.terms[lane()] * out.terms[lane()] : 0;
-      for (int c = lane(); c < channels; c += warp_lanes) mean += grad.values[c] * out.values[c];
-      const T score = job.score(run, at, first);
-      const T excess =
-          run.dot(grad.values, attention.value + first, 1, grad.terms) - warp_sum(mean);
+      if (normalizer.total == 0) continue;
+      const int64_t at = attention.at_query(head, row), first = attention.at_source(head, 0);
+      const T *query = attention.query + at, *grad = grad_mean + at,
+              *keys = attention.source + first;
+      T average = 0;
+      for (int c = lane(); c < attention.width(); c += warp_lanes) average += grad[c] * out.mean[c];
+      average = warp_sum(average);
+      const T score = run.dot(query, keys), excess = run.dot(grad, keys + channels) - average;
       const T share = run.exponential(score, normalizer.shift) / normalizer.total;
-      const T delta = share * excess;
-      run.gather(delta * job.temperature, attention.key + first,
-                 [&](int c, T sum) { atomicAdd(gradients.query + at * channels + c, sum); });
-      run.gather_terms(delta,
-                       [&](int t, T sum) { atomicAdd(gradients.slope + at * terms + t, sum); });
-      run.scatter(delta * job.temperature, attention.query + at * channels, gradients.key + first);
-      run.scatter(share, grad.values, gradients.value + first);
-      if (!geometry) return;
+      const T delta = static_cast<T>(ln_2) * share * excess;
+      run.gather(delta, keys, [&](int c, T sum) { atomicAdd(gradients.query + at + c, sum); });
+      run.scatter(delta, query, gradients.source + first);
+      run.scatter(share, grad, gradients.source + first + channels);
+      if (!geometry) continue;
       sensitivity += excess * share_per_weight(score, run.coefficient.mantissa,
                                                run.coefficient.exponent, normalizer);
-      for (int t = 0; t < terms; ++t) {
-        term_delta[t] += delta * attention.slope[at * terms + t] + share * grad.terms[t];
+      for (int k = 0; k < terms; ++k) {
+        term_delta[k] += delta * query[channels + k] + share * grad[channels + k];
       }
-    });
+    }
     if (!geometry || !run.counts) return;
     const auto offset_delta = [&](int axis) {
       return terms ? term_delta[axis] + 2 * run.term[axis] * term_delta[terms - 1] : 0;
@@ -149,25 +126,20 @@ __global__ void __launch_bounds__(block_threads, 1)
   });
 }
 
-template <class T>
-Job<T> make_job(const Attention<T>& attention, const Shares& shares, const Attended<T>& out) {
-  const T temperature = static_cast<T>(1 / std::sqrt(attention.channels));
-  return {attention, shares, lanes_for(attention.channels), temperature, out, {}};
-}
-
 }  // namespace
 
 template <class T>
 void attend(const Attention<T>& attention, const Attended<T>& out) {
-  const int64_t heads = attention.functions * attention.heads;
-  const auto scratch =
-      RowOutput<T>::make(attention.quadrature.graph, device_warps(), warp_grain, nullptr,
-                         heads * (attention.channels + attention.terms + 2));
-  const int64_t shares = scratch.shares.count, carries = (shares - 1) * heads;
-  Job<T> job = make_job(attention, scratch.shares, out);
-  T* terms = scratch.carries + carries * attention.channels;
-  job.carries = {scratch.carries, terms,
-                 reinterpret_cast<Normalizer<T>*>(terms + carries * attention.terms)};
+  const auto scratch = RowOutput<T>::make(attention.quadrature.graph, device_warps(), warp_grain,
+                                          nullptr, attention.heads * (attention.width() + 2));
+  const int64_t shares = scratch.shares.count, carries = (shares - 1) * attention.heads;
+  auto* normalizers =
+      reinterpret_cast<Normalizer<T>*>(scratch.carries + carries * attention.width());
+  const Job<T> job{attention,
+                   scratch.shares,
+                   lanes_for(attention.channels),
+                   out,
+                   {scratch.carries, normalizers}};
   fill(scratch.carries, (shares - 1) * scratch.width, T{0});
   launch(forward_kernel<T>, ceil_div<int64_t>(shares, block_warps),
          attention.terms * block_threads * sizeof(T), job);
@@ -175,19 +147,19 @@ void attend(const Attention<T>& attention, const Attended<T>& out) {
 }
 
 template <class T>
-void attend_backward(const Attention<T>& attention, const Attended<T>& out, const Attended<T>& grad,
+void attend_backward(const Attention<T>& attention, const Attended<T>& out, const T* grad_mean,
                      const AttentionGradients<T>& gradients) {
   const Shares shares{attention.quadrature.graph, device_warps(), warp_grain};
+  const Job<T> job{attention, shares, lanes_for(attention.channels), out, {}};
   launch(backward_kernel<T>, shares.count / block_warps,
-         2 * attention.terms * block_threads * sizeof(T), make_job(attention, shares, out), grad,
-         gradients);
+         2 * attention.terms * block_threads * sizeof(T), job, grad_mean, gradients);
 }
 
 template void attend(const Attention<float>&, const Attended<float>&);
 template void attend(const Attention<double>&, const Attended<double>&);
-template void attend_backward(const Attention<float>&, const Attended<float>&,
-                              const Attended<float>&, const AttentionGradients<float>&);
-template void attend_backward(const Attention<double>&, const Attended<double>&,
-                              const Attended<double>&, const AttentionGradients<double>&);
+template void attend_backward(const Attention<float>&, const Attended<float>&, const float*,
+                              const AttentionGradients<float>&);
+template void attend_backward(const Attention<double>&, const Attended<double>&, const double*,
+                              const AttentionGradients<double>&);
 
 }  // namespace pygno

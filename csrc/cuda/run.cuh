@@ -47,7 +47,7 @@ class Run {
       coefficient = Coefficient<T>::of(quadrature.quad_weight[source] * profile.value);
       counts = balls.contains(squared) && (keep_weightless || coefficient.mantissa != 0);
     }
-    start_ = counts ? attention.at_source(0, source, 0) * attention.channels : -1;
+    start_ = counts ? attention.at_source(0, source) : -1;
     const double scale = balls.inverse_length();
     for (int k = 0; k < attention.terms; ++k) {
       term[k] = 0;
@@ -57,14 +57,14 @@ class Run {
     }
   }
 
-  // factor * (vector . the source's row of `array`) + slope . terms. Here and below, `array` begins
-  // at the wanted head of source 0. Explicit fma gives both passes the same bits.
-  __device__ T dot(const T* vector, const T* array, T factor, const T* slope) const {
+  // vector . (the source's channels in `array`, terms). Here and below, `array` begins at source 0.
+  // Explicit fma gives both passes the same bits.
+  __device__ T dot(const T* vector, const T* array) const {
     if (!counts) return 0;
+    const int channels = attention_.channels;
     T sum = 0;
-    for (int c = 0; c < attention_.channels; ++c) sum = std::fma(vector[c], array[start_ + c], sum);
-    sum *= factor;
-    for (int k = 0; k < attention_.terms; ++k) sum = std::fma(slope[k], term[k], sum);
+    for (int c = 0; c < channels; ++c) sum = std::fma(vector[c], array[start_ + c], sum);
+    for (int k = 0; k < attention_.terms; ++k) sum = std::fma(vector[channels + k], term[k], sum);
     return sum;
   }
 
@@ -74,8 +74,8 @@ class Run {
     return coefficient.mantissa * std::exp2(shifted_score(score, coefficient.exponent, shift));
   }
 
-  // Calls use(c, sum) once for each channel, always on the same lane, with the sum over the edges
-  // of share * the source's row of `array`.
+  // Calls use(c, sum) once for each entry of the sum over the edges of
+  // share * (channels in `array`, terms). An entry always falls to the same lane.
   template <class Use>
   __device__ void gather(T share, const T* array, Use use) const {
     for (int c = lane() % lanes_; c - lane() % lanes_ < attention_.channels; c += lanes_) {
@@ -84,18 +84,13 @@ class Run {
       sum = fold_lanes(sum, lanes_, warp_lanes, Plus{});
       if (lane() < lanes_ && c < attention_.channels) use(c, sum);
     }
-  }
-
-  // Likewise for the position terms.
-  template <class Use>
-  __device__ void gather_terms(T share, Use use) const {
     for (int k = 0; k < attention_.terms; ++k) {
       const T sum = warp_sum(share * term[k]);
-      if (lane() == 0) use(k, sum);
+      if (lane() == 0) use(attention_.channels + k, sum);
     }
   }
 
-  // Adds share * vector to each source's row of `array`.
+  // Adds share * vector to each source's channels in `array`.
   __device__ void scatter(T share, const T* vector, T* array) const {
     for (int c = lane() % lanes_; c - lane() % lanes_ < attention_.channels; c += lanes_) {
       for_each_edge(share, c,

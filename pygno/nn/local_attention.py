@@ -2,12 +2,13 @@
 
 import math
 
+import torch
 from torch import Tensor, nn
 
 from pygno.nn.ball import BallLayer
 from pygno.nn.heads import MultiHead
 from pygno.ops.geometry import Period, Points, check_radius
-from pygno.ops.local_attention import local_attention
+from pygno.ops.local_attention import HeadMaps, local_attention
 from pygno.ops.search import MAX_EDGES
 
 
@@ -21,8 +22,8 @@ class LocalAttention(MultiHead, BallLayer):
 
     This is equation 13 of Berner et al. (arXiv 2506.10973) on a ball fixed in space, for one head
     of :math:`c` channels. The relative position :math:`t_{ij}` is the offset
-    :math:`(x_i - y_j) / r` and its squared length, and :math:`a_j` is an affine function of the
-    query. So a head can look at a Gaussian spot whose place and width follow the input, and
+    :math:`(x_i - y_j) / r` and its squared length, and :math:`a_j` is an affine function of
+    :math:`f(y_j)`. So a head can look at a Gaussian spot whose place and width follow the input, and
     reports where it looked. A linear map joins the heads.
 
     Args:
@@ -78,17 +79,31 @@ class LocalAttention(MultiHead, BallLayer):
                 Without it the layer searches for them.
         """
         quadrature = self._quadrature(pos, quad_weight, batch, edge_index)
-        heads = self._split_heads(x, quadrature.balls, quadrature.quad_weight)
-        leading = heads.query.shape[:-3]
-        query, key, value = (part.reshape(math.prod(leading), *part.shape[-3:]) for part in heads)
-        slope = query[..., :0]
-        if self.slope is not None:
-            slope = self.slope(query.flatten(-2)).unflatten(-1, (self.heads, self.dim + 1))
-        values, terms = local_attention(query, slope, key, value, quadrature)
-        out = self._join_heads(values)
-        if self.position_out is not None:
-            out = out + self.position_out(terms.flatten(-2))
-        return out.reshape(*leading, *out.shape[1:])
+        source, query = self._values(x, quadrature.balls, quadrature.quad_weight)
+        leading = source.shape[:-2]
+
+        def flat(x: Tensor) -> Tensor:
+            return x.reshape(math.prod(leading), *x.shape[-2:])
+
+        query_x = None if query is source else flat(query)
+        out = local_attention(flat(source), query_x, self._maps(), quadrature)
+        return out.reshape(*leading, *out.shape[1:]) + self.out.bias
+
+    def _maps(self) -> HeadMaps:
+        def affine(linear: nn.Linear) -> Tensor:
+            matrix = torch.cat([linear.weight, linear.bias.unsqueeze(1)], dim=1)
+            return matrix.unflatten(0, (self.heads, -1)).mT
+
+        def by_head(linear: nn.Linear) -> Tensor:
+            return linear.weight.T.unflatten(0, (self.heads, -1))
+
+        source = torch.cat([affine(self.key), affine(self.value)], dim=2)
+        query = affine(self.query) / math.sqrt(self.in_channels // self.heads)
+        out = by_head(self.out)
+        if self.slope is not None and self.position_out is not None:
+            query = torch.cat([query, affine(self.slope)], dim=2)
+            out = torch.cat([out, by_head(self.position_out)], dim=1)
+        return HeadMaps(source, query, out)
 
     def __repr__(self) -> str:
         return (

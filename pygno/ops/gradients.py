@@ -1,5 +1,6 @@
 """What the backward passes of the fused ops share."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,7 +20,8 @@ def count_parts(ptr: Tensor, sources: int) -> int:
 
 
 def add_parts(sums: Sequence[Tensor | None]) -> list[Any]:
-    return [p if p is None else p[0] if len(p) == 1 else p.sum(0) for p in sums]
+    """Each one's copies, added in order into the first."""
+    return [None if parts is None else functools.reduce(Tensor.add_, parts) for parts in sums]
 
 
 def must_repeat(inputs: Sequence[Tensor | None]) -> bool:

@@ -20,7 +20,7 @@ def brute_force(layer, x, pos, weight):
     offset = (pos[None] - pos[:, None]) / layer.radius
     squared = offset.square().sum(-1)
     terms = torch.cat([offset, squared[..., None]], -1)
-    slope = layer.slope(q.flatten(1)).unflatten(1, (layer.heads, -1))
+    slope = layer.slope(x).unflatten(1, (layer.heads, -1))
     score = torch.einsum("jhc,ihc->jih", q, k) / math.sqrt(q.shape[-1])
     score = score + torch.einsum("jht,jit->jih", slope, terms)
     coefficient = weight * (squared <= 1) * ((1 - squared) ** 2 if layer.mollifier else 1)
@@ -105,9 +105,11 @@ def test_half_precision(backend, dtype):
     weight = weight**6 * 1e-9
     with torch.autocast(x.device.type, dtype):
         out = layer(x, pos, weight)
-    assert out.dtype == dtype
-    torch.testing.assert_close(out.float(), layer(x, pos, weight), rtol=0, atol=0.02)
+    expected = layer(x, pos, weight)
+    torch.testing.assert_close(out, expected)
     assert all(g.isfinite().all() for g in torch.autograd.grad(out.sum(), [*layer.parameters()]))
+    halved = layer.to(dtype)(x.to(dtype), pos, weight)
+    torch.testing.assert_close(halved, expected.to(dtype), rtol=0, atol=0.02)
 
 
 def test_derivatives_of_every_kind(backend):
@@ -156,7 +158,7 @@ def test_nothing_is_kept_for_each_edge_and_channel(fast_backend):
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), lambda t: t):
         layer(x, pos, weight)
-    assert [size for size in sizes if size > 60 * 6] == [60 * 60]  # the graph itself
+    assert [size for size in sizes if size > 60 * 2 * (3 + 3)] == [60 * 60]  # the graph itself
 
 
 def test_bad_arguments_are_named():

@@ -27,7 +27,7 @@ def training_step(kernel, device=None, points=60, hidden=(24, 20), **options):
     options = {"mollifier": "octic", **options}
     if kernel == "attention":
         layer = LocalAttention(19, 1, 2, 0.4, **options).to(device)
-        layer.key.bias = None  # A softmax ignores it, so its gradient is rounding.
+        layer.key.bias.requires_grad_(False)  # A softmax ignores it, so its gradient is rounding.
     else:
         options |= {"hidden": hidden, "kernel": kernel, "kernel_inputs": ["source_pos"]}
         layer = GNOConv(19, 19, 2, 0.4, **options).to(device)
@@ -38,7 +38,7 @@ def training_step(kernel, device=None, points=60, hidden=(24, 20), **options):
     def step():
         out = layer(*leaves, edge_index=edges)
         return out.detach(), *torch.autograd.grad(
-            out.square().sum(), [*leaves, *layer.parameters()]
+            out.square().sum(), [*leaves, *(p for p in layer.parameters() if p.requires_grad)]
         )
 
     return step

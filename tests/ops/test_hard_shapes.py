@@ -7,7 +7,7 @@ import torch
 
 import pygno
 from pygno.nn import GNOConv, LocalAttention
-from pygno.ops import aggregate, native, segment_softmax, segment_sum
+from pygno.ops import aggregate, fused_attention, native, segment_softmax, segment_sum
 
 ROWS = [0, 0, 1, 63, 64, 0, 65, 700, 2, 0, 0, 0, 97, 1, 1, 128, 31, 0]
 
@@ -91,6 +91,8 @@ def test_integral_over_very_uneven_rows(fast_backend, kernel, channels, hidden, 
 )
 def test_attention_over_very_uneven_rows(fast_backend, monkeypatch, heads, width, dtype, scratch):
     monkeypatch.setattr(native, "SCRATCH_BYTES", scratch)
+    for budget in ("GROUP_BYTES", "GPU_GROUP_BYTES"):  # Not all heads fit in one group.
+        monkeypatch.setattr(fused_attention, budget, 250_000 if scratch else 0)
     layer = LocalAttention(heads * width, heads, 3, 0.9, mollifier="quartic").to(dtype)
     layer.key.bias.requires_grad_(False)  # A softmax ignores it, so its gradient is rounding.
     assert_right_on_uneven_rows(layer, dtype)

@@ -46,7 +46,9 @@ def test_aggregate_and_its_gradients_match_a_loop(backend, lengths, shape, dtype
     x = torch.randn(11, *shape, dtype=dtype, requires_grad=True)
     weight = torch.randn((len(index), *shape)[: max(weighted, 1)], dtype=dtype, requires_grad=True)
     factor = weight.view(*weight.shape, *[1] * (x.dim() - weight.dim())) if weighted else 1
-    expected = torch.stack([part.sum(0) for part in (factor * x[index]).tensor_split(ptr[1:-1].tolist())])
+    expected = torch.stack(
+        [part.sum(0) for part in (factor * x[index]).tensor_split(ptr[1:-1].tolist())]
+    )
     out = aggregate(x, ptr, index, weight if weighted else None)
     grad, inputs = torch.randn_like(out), [x, weight] if weighted else [x]
     torch.testing.assert_close(
