@@ -19,6 +19,8 @@ from pygno.quadrature.inputs import as_cells
 
 # Most formats have no named groups, but hold a mask as a point field with this before its name.
 GROUP_PREFIX = "group:"
+# More than zlib, LZ4 or LZMA in blocks can shrink their input.
+MAX_COMPRESSION = 10_000
 
 
 class MeshError(ValueError):

@@ -9,6 +9,7 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import meshio
 import numpy as np
@@ -68,6 +69,7 @@ def read(path: Path) -> Contents:
 
 
 def read_as(name: str, path: Path) -> Contents:
+    _check_whole(name, path)
     with contextlib.ExitStack() as stack:
         remarks = stack.enter_context(_remarks_kept())
         source: Any = str(path)
@@ -75,10 +77,6 @@ def read_as(name: str, path: Path) -> Contents:
             source = stack.enter_context(io.BufferedReader(_Finite(path)))
             if not _WAITING[name]:
                 source = stack.enter_context(io.TextIOWrapper(source, "utf-8", "replace"))
-        for part in (".node", ".ele") if name == "tetgen" else ():
-            lines = text_of(path.with_suffix(part)).splitlines()
-            if not any(line.partition("#")[0].strip() for line in lines):
-                raise Unreadable(f"its {part} file holds no numbers.")
         contents = from_mesh(_helpers.reader_map[name](source))
     if "End-of-file" in remarks.getvalue() or not len(contents.cells.size):
         raise Unreadable("it lacks its cells or its end. Is the file cut short?")
@@ -86,6 +84,20 @@ def read_as(name: str, path: Path) -> Contents:
         raise Unreadable("meshio misorders the nodes of curved PERMAS cells. Use linear ones.")
     contents.notes += [f"meshio says: {line}" for line in remarks.getvalue().splitlines()]
     return contents
+
+
+def _check_whole(name: str, path: Path) -> None:
+    """Refuses files that meshio would hang on, or take for whole."""
+    for part in (".node", ".ele") if name == "tetgen" else ():
+        lines = text_of(path.with_suffix(part)).splitlines()
+        if not any(line.partition("#")[0].strip() for line in lines):
+            raise Unreadable(f"its {part} file holds no numbers.")
+    if name == "dolfin-xml":  # meshio would leave the rows that are missing unset.
+        for table in ElementTree.parse(path).iterfind("mesh/*[@size]"):
+            if len(table) != int(table.attrib["size"]):
+                raise Unreadable(f"it does not hold as many {table.tag} as it declares.")
+    if name == "permas" and path.suffix != ".gz" and "$END" not in text_of(path).upper():
+        raise Unreadable("it has no $END. Is the file cut short?")
 
 
 def write(path: Path, contents: Contents) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from pygno.cells.elements import ELEMENTS
 from pygno.data import MeshData
 from pygno.io import native
-from pygno.io.contents import Contents, Unreadable
+from pygno.io.contents import MAX_COMPRESSION, Contents, Unreadable
 from pygno.quadrature.inputs import as_cells
 
 FORMAT = "NPZ"
@@ -21,9 +21,10 @@ _VAGUE = ("cells", "elements", "connectivity", "face", "faces")
 
 
 def read(path: Path) -> Contents | MeshData:
+    room = MAX_COMPRESSION * path.stat().st_size
     with zipfile.ZipFile(path) as archive:
         arrays = {
-            entry.filename.removesuffix(".npy"): _array(archive, entry)
+            entry.filename.removesuffix(".npy"): _array(archive, entry, room)
             for entry in archive.infolist()
         }
     if native.HEADER in arrays:
@@ -49,7 +50,7 @@ def read(path: Path) -> Contents | MeshData:
     return contents
 
 
-def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
+def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, room: int) -> np.ndarray:
     npy = np.lib.format
     with archive.open(entry) as file:
         first_version = npy.read_magic(file) == (1, 0)
@@ -57,7 +58,7 @@ def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
         shape, _, dtype = header(file)
         if dtype.hasobject:
             raise Unreadable(f"{entry.filename} is a pickle, which is never loaded. Save numbers.")
-        if math.prod(shape) * dtype.itemsize > entry.file_size:
+        if math.prod(shape) * dtype.itemsize > min(entry.file_size, room):
             raise Unreadable(f"{entry.filename} declares more than it holds.")
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)

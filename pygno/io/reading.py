@@ -49,18 +49,10 @@ def read(
         if isinstance(contents, MeshData):
             return restore(contents, dtype, dim, center)
         data = to_data(contents, dtype, dim, center)
-    except (ValueError, TypeError) as error:
-        cause = "it is UTF-16 text. Save it as UTF-8." if _is_utf16(file) else error
-        raise MeshError(f"{file}: {cause}") from error
+    except (ValueError, TypeError, MemoryError) as error:
+        raise MeshError(f"{file}: {error}") from error
     warn_of(contents.notes, file)
     return data
-
-
-def _is_utf16(file: Path) -> bool:
-    if not (file.is_file() and os.access(file, os.R_OK)):
-        return False
-    with file.open("rb") as stream:
-        return stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def parse(file: Path, step: int | None = None) -> Contents | MeshData:
@@ -77,18 +69,28 @@ def parse(file: Path, step: int | None = None) -> Contents | MeshData:
         if not -len(steps) <= chosen < len(steps):
             raise Unreadable(f"step={chosen} is out of range: it has {len(steps)} time step(s).")
         contents = steps[chosen]()
-    except Unreadable:
-        raise
     except OSError as error:
         raise ValueError(f"{error}.") from error
     except ModuleNotFoundError as error:
         raise ValueError(f"this format needs {error.name}. Install it with pip.") from error
     except Exception as error:  # Parsers meet a damaged file with errors of every class.
-        detail = describe_fault(error)
-        raise ValueError(f"it is damaged, or is not valid {reader.FORMAT} ({detail}).") from error
+        damaged = f"it is damaged, or is not valid {reader.FORMAT} ({describe_fault(error)})."
+        cause = str(error) if isinstance(error, Unreadable) else damaged
+        raise ValueError(cause + _hint(file)) from error
     if isinstance(contents, Contents):
         if contents.points.size == 0:
-            raise ValueError(f"it holds no points. Is it really {reader.FORMAT}?")
+            raise ValueError(f"it holds no points. Is it really {reader.FORMAT}?{_hint(file)}")
         if step is None and len(steps) > 1:
             contents.notes.append(f"this is the last of {len(steps)} time steps. Choose with step=")
     return contents
+
+
+def _hint(file: Path) -> str:
+    """Names a way of saving text that may be why a reader refused the file."""
+    with file.open("rb") as stream:
+        head = stream.read(4096)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return " It is UTF-16 text: save it as UTF-8."
+    if b"\r" in head and b"\n" not in head and b"\0" not in head:
+        return " Its lines end in CR alone: save it with LF or CRLF."
+    return ""

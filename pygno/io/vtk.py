@@ -15,20 +15,18 @@ from vtkmodules import vtkIOLegacy, vtkIOXML
 from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
 
 from pygno.io.contents import Contents, Steps, Unreadable, join
+from pygno.io.vtk_checks import check_legacy, check_xml
 from pygno.io.vtk_data import from_dataset, to_grid, to_polydata
 
 FORMAT = "VTK"
 
 # Unless told otherwise, the legacy reader keeps only the first array of each of these kinds.
 _ATTRIBUTES = ("Scalars", "ColorScalars", "Vectors", "Normals", "Tensors", "TCoords", "Fields")
-_TABLES = (b"POINTS", b"CELLS", b"CELL_TYPES", b"POLYGONS", b"LINES", b"POINT_DATA", b"CELL_DATA")
 _WRITERS = {
     ".vtu": (vtkIOXML.vtkXMLUnstructuredGridWriter, to_grid),
     ".vtp": (vtkIOXML.vtkXMLPolyDataWriter, to_polydata),
     ".vtk": (vtkIOLegacy.vtkUnstructuredGridWriter, to_grid),
 }
-# More than any of VTK's compressors can shrink its input.
-_COMPRESSION = 10_000
 _window_lock = threading.Lock()
 
 
@@ -77,15 +75,7 @@ def _read_one(path: Path) -> Contents:
 
 
 def _xml_reader(path: Path) -> Any:
-    with path.open("rb") as file:
-        head = file.read(1 << 16)
-    room = path.stat().st_size * (_COMPRESSION if b"compressor" in head else 1)
-    counts = re.findall(rb"""NumberOf(?:Points|Cells|Verts|Lines|Polys)\s*=\s*["'](\d+)""", head)
-    _check_counts(counts, room)
-    # VTK passes over a piece that is missing, in some kinds of file without a word.
-    for source in re.findall(rb"""<(?:Piece|DataSet)\b[^>]*\b(?:Source|file)=["']([^"']+)""", head):
-        if b"&" not in source and not (path.parent / source.decode()).is_file():
-            raise Unreadable(f"its piece {source.decode()} is missing.")
+    check_xml(path)
     return vtkIOXML.vtkXMLGenericDataObjectReader()
 
 
@@ -94,24 +84,12 @@ def _legacy_reader(path: Path) -> Any:
     for kind in _ATTRIBUTES:
         getattr(reader, f"ReadAll{kind}On")()
     raw = path.read_bytes()
-    for table in _TABLES:
-        if (at := raw.find(b"\n" + table + b" ")) >= 0:
-            _check_counts(re.findall(rb" (\d+)\b", raw[at + 1 : at + 80].split(b"\n")[0]), len(raw))
-    # VTK makes up what is missing from an image's geometry.
-    if re.search(rb"(?i)DATASET\s+STRUCTURED_POINTS", raw[:1024]):
-        for line in (rb"DIMENSIONS", rb"ORIGIN", rb"(SPACING|ASPECT_RATIO)"):
-            if not re.search(rb"(?i)\n\s*%s(\s+\S+){3}\s" % line, raw):
-                raise Unreadable("it lacks DIMENSIONS, ORIGIN or SPACING. Is the file cut short?")
+    check_legacy(raw)
     # If text stops right after a number, VTK makes up the rest of the array without complaint.
     if not raw[-1:].isspace() and re.match(rb"(?i).*\n.*\n\s*ASCII", raw):
         reader.ReadFromInputStringOn()
         reader.SetInputString(raw + b"\n")
     return reader
-
-
-def _check_counts(counts: list[bytes], room: int) -> None:
-    if (count := max(map(int, counts), default=0)) > room:
-        raise Unreadable(f"it declares {count:,} values, more than it can hold. Is it cut short?")
 
 
 @contextlib.contextmanager

@@ -38,6 +38,10 @@ def from_dataset(mesh: Any) -> Contents:
         return join([piece for _, piece in pieces], [name for name, _ in pieces])
     if not mesh.n_points:
         return Contents(np.empty((0, 3)))
+    if isinstance(mesh, pyvista.PolyData):  # VTK would follow bad offsets and crash.
+        for table in (mesh.GetVerts(), mesh.GetLines(), mesh.GetPolys(), mesh.GetStrips()):
+            if not table.IsValid():
+                raise Unreadable("its cells' offsets and nodes do not fit together.")
     grid = mesh if isinstance(mesh, pyvista.UnstructuredGrid) else mesh.cast_to_unstructured_grid()
     contents = Contents(np.asarray(grid.points), point_fields=_arrays(grid.point_data))
     contents.point_fields.pop("vtkGhostType", None)

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 import h5py
 import numpy as np
 
-from pygno.io.contents import Unreadable
+from pygno.io.contents import MAX_COMPRESSION, Unreadable
 from pygno.io.numbers import Numbers
 
 _TYPES = {"float": "f", "int": "i", "uint": "u", "char": "i", "uchar": "u"}
@@ -53,10 +53,14 @@ class Document:
         if source == "hdf":
             file, _, key = text.rpartition(":")
             with h5py.File(self._beside(file), "r") as store:
-                values = store[key][()]
-            if values.size != math.prod(shape):
-                raise Unreadable(f"{text} has the shape {values.shape}, and not {shape}.")
-            return values.reshape(shape)
+                stored = store[key]
+                if stored.size != math.prod(shape):
+                    raise Unreadable(f"{text} has the shape {stored.shape}, and not {shape}.")
+                # HDF5 gives zeros for an array that was declared and never written.
+                room = MAX_COMPRESSION * stored.id.get_storage_size()
+                if stored.nbytes > room and not stored.is_virtual:
+                    raise Unreadable(f"{text} declares more than it holds. Was it written?")
+                return stored[()].reshape(shape)
         if source == "binary":
             raw = self._beside(text).read_bytes()[int(item.get("Seek", 0)) :]
             numbers = Numbers.from_bytes(raw, ">" if option(item, "Endian") == "big" else "<")

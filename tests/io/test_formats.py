@@ -96,6 +96,7 @@ def test_binary_formats_with_fields(tmp_path, name):
 def test_close_vertices_of_a_surface_stay_apart(tmp_path, suffix, binary):
     path = tmp_path / f"a{suffix}"
     pyvista.PolyData(POINTS * 1e-10, [3, 0, 1, 2, 3, 0, 2, 3, 3, 1, 4, 2]).save(path, binary=binary)
+    path = path.rename(path.with_suffix(suffix.upper()))
     assert_allclose(read(path).quad_weight * 6e20, [2, 2, 3, 1, 1], rtol=1e-5)
     for end in range(1, path.stat().st_size - 60, 13):
         with pytest.raises(MeshError):
@@ -178,6 +179,12 @@ def test_junk_is_refused_in_silence(tmp_path, capfd, caplog, name, content):
         ("a.off", "5 2 0", "5000000000000 2 0", "declares"),
         ("a.vtk", "9\n5\n", "9\n5\nPOINT_DATA 5\nVECTORS u float\n1 2 3", "damaged"),
         ("a.vtk", "3 1 4 2", "3 1 9 2", "node 9"),
+        ("a.vtk", "3 1 4 2", "90000000 1 4 2", "do not add up"),
+        ("a.vtk", "9\n5\n", "9\n5\nFIELD f 1\nu 9 9000000000 float\n1\n", "declares"),
+        ("a.su2", "5 1 4 2 1", "5 1 4", "lacks nodes"),
+        ("a.su2", "1 1 2\n", "1,5 1 2\n", "'1,5' where a number belongs"),
+        ("a.off", "3 1 4 2", "3 1 4 2.5", "fraction"),
+        ("a.obj", "f 2/2 -1/2 -3/2", "f", "no vertices"),
         ("a.vtk", "9\n5\n", "9\n75\n", "bezier_curve"),
         ("a.vtk", "9\n5\n", "5\n5\n", "3 nodes"),
     ],
@@ -218,6 +225,21 @@ def test_obj_cube_with_normals_and_seams_keeps_its_eight_nodes(tmp_path):
     cube = read(write(tmp_path, "a.obj", text))
     assert list(map(tuple, cube.pos.tolist())) == corners
     assert_allclose(cube.quad_weight, 6 / 8)
+
+
+def test_obj_counts_back_from_the_latest_vertex(tmp_path):
+    block = "v {0} 0 0\nvn 0 0 1\nV {0} 2 0 # a remark\n  v {0} 0 \\\n{0}\nf -3//1 -2//1 -1//1\n"
+    mesh = read(write(tmp_path, "a.obj", block.format(3) + block.format(6) + "l 1 4\n"))
+    assert mesh.cell_index.tolist() == [0, 1, 2, 3, 4, 5, 0, 3]
+    assert_allclose(mesh.quad_weight, [1, 1, 1, 2, 2, 2])
+
+
+def test_dolfin_xml_with_a_missing_vertex_is_refused(tmp_path):
+    meshio.Mesh(POINTS[:, :2], {"triangle": CELLS["triangle"]}).write(tmp_path / "a.xml")
+    assert_allclose(read(tmp_path / "a.xml").quad_weight * 6, [0, 1, 1, 0, 1])
+    text = (tmp_path / "a.xml").read_text().replace('size="5"', 'size="6"')
+    with pytest.raises(MeshError, match="as many vertices"):
+        read(write(tmp_path, "a.xml", text))
 
 
 def test_glb_parts_are_placed_by_their_transforms(tmp_path):

@@ -21,7 +21,9 @@ def assert_same(mesh, other, rtol=0.0):
 
 
 def test_files_load_survive_writing_and_batch(shared, subtests, tmp_path, capfd):
-    for case in json.loads((shared / "meshes/expected.json").read_text()):
+    cases = json.loads((shared / "meshes/expected.json").read_text())
+    assert len(cases) >= 38
+    for case in cases:
         name = case["file"]
         with subtests.test(name):
             mesh = read(shared / "meshes" / name, dtype=torch.float64)
@@ -30,6 +32,7 @@ def test_files_load_survive_writing_and_batch(shared, subtests, tmp_path, capfd)
             assert {kind: len(index) for kind, index in mesh.cells().items()} == case["cell_counts"]
             assert set(mesh.point_fields()) == set(case["point_fields"])
             assert set(mesh.cell_fields()) - {"gmsh:physical"} == set(case["cell_fields"])
+            assert mesh.quad_weight.min() >= 0
             if case["measure"]:
                 assert_allclose(mesh.quad_weight.sum(), case["measure"], case["measure_rtol"])
             for field, total in case.get("point_field_sums", {}).items():

@@ -3,11 +3,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from pygno import MeshError, from_points, read
+from pygno import MeshError, read
+from pygno.io.numbers import read_rows
+from pygno.io.stl import merged_triangles
+from pygno.nn import GNOConv
 
 DATASETS = Path(__file__).parents[2] / "datasets"
 
@@ -59,16 +65,44 @@ def test_a_hole_carries_no_weight():
     assert_allclose(mesh.quad_weight.sum(), 4 - math.sin(math.pi / 16))  # less a regular 32-gon
 
 
-def test_airfoil_is_weighted_by_its_cells(shared):
-    mesh = read(shared / "meshes/mesh_NACA0012_inv.su2", dtype=torch.float64)
-    triangles = mesh.cells()["triangle"]
-    area = torch.linalg.det(mesh.pos[triangles[:, 1:]] - mesh.pos[triangles[:, :1]]).abs() / 2
-    assert_allclose(mesh.quad_weight, triangles.flatten().bincount(area.repeat_interleave(3) / 3))
-    assert (from_points(mesh.pos).quad_weight / mesh.quad_weight).max() > 7
+def test_a_new_process_loads_a_saved_mesh_and_layer_without_pickle_or_readers(tmp_path):
+    mesh, layer = read(DATASETS / "plate_with_hole.vtu"), GNOConv(2, 1, 2, 0.3)
+    output = layer(mesh.pos, mesh.pos, mesh.quad_weight)
+    torch.save((mesh, layer.state_dict(), output), tmp_path / "a.pt")
+    code = """
+import sys, torch, pygno
+mesh, state, output = torch.load(sys.argv[1], weights_only=True)
+layer = pygno.nn.GNOConv(2, 1, 2, 0.3)
+layer.load_state_dict(state)
+torch.testing.assert_close(layer(mesh.pos, mesh.pos, mesh.quad_weight), output)
+assert not {"meshio", "trimesh", "pyvista", "vtkmodules", "h5py"} & {*sys.modules}
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path / "a.pt"], check=True)
 
 
-def test_importing_pygno_loads_no_reader():
-    code = (
-        "import sys, pygno; print({'meshio', 'trimesh', 'pyvista', 'vtkmodules'} & {*sys.modules})"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (lambda text: text.encode("utf-16"), "UTF-16"),
+        (lambda text: text.replace("\n", "\r").encode(), "CR alone"),
+    ],
+)
+def test_a_way_of_saving_text_is_named(tmp_path, saved, cause):
+    (tmp_path / "a.ply").write_bytes(saved("ply\nformat ascii 1.0\nend_header\n"))
+    with pytest.raises(MeshError, match=cause):
+        read(tmp_path / "a.ply")
+
+
+@given(st.lists(st.lists(st.floats(allow_nan=False), max_size=4)), st.sampled_from([" ", "\t "]))
+def test_ragged_rows_are_those_of_a_loop_over_the_lines(rows, gap):
+    values, size = read_rows("\n".join(gap.join(map(repr, row)) for row in rows), float)
+    assert values.tolist() == [value for row in rows for value in row]
+    assert size.tolist() == [len(row) for row in rows if row]
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0.0, -0.0, 1.0, 1 + 2e-16])] * 3), min_size=3))
+def test_corners_merge_only_if_equal_and_keep_their_order(corners):
+    corners = corners[: len(corners) // 3 * 3]
+    merged, distinct = merged_triangles(np.array(corners)), list(dict.fromkeys(corners))
+    assert list(map(tuple, merged.points.tolist())) == distinct
+    assert merged.cells.nodes.tolist() == list(map(distinct.index, corners))

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import pygno
@@ -71,6 +74,8 @@ def test_xyz_needs_no_header(tmp_path, above, rows):
         ("x,y\n", "no columns"),
         ("4\n0 0\n1 0\n0 1\n", "declares 4 points"),
         (CLEAN.encode("utf-16"), "UTF-16"),
+        (CLEAN.replace("2.5", "#DIV/0!"), "line 3 has '#DIV/0!'"),
+        (CLEAN.replace("2.5", "#N/A"), "line 3 has '#N/A'"),
     ],
 )
 def test_what_is_ambiguous_or_damaged_is_named(tmp_path, text, cause):
@@ -84,6 +89,27 @@ def test_columns_become_fields(tmp_path):
         cloud = read(tmp_path, text)
     assert (cloud.id.tolist(), cloud.v.tolist()) == ([16777217, 2, 3], [[1, 2], [3, 4], [5, 6]])
     assert_allclose(cloud.gap, [np.nan, np.nan, 1])
+
+
+@given(
+    st.lists(st.tuples(st.integers(-(2**62), 2**62), st.floats(), st.integers(0, 9)), min_size=3),
+    st.sampled_from([",", "\t", " ", "|"]),
+)
+def test_a_remark_among_the_rows_changes_no_value_or_type(tmp_path, rows, delimiter):
+    """A table of plain numbers is parsed in bulk, and any other cell by cell."""
+    lines = ["x y id u whole quad_weight"]
+    lines += [f"{i} 0.5 {number} {u!r} {whole}.0 1" for i, (number, u, whole) in enumerate(rows)]
+    for end in ("", "\n# a remark"):
+        (tmp_path / "a.csv").write_text("\n".join(lines).replace(" ", delimiter) + end)
+        cloud = pygno.read(tmp_path / "a.csv", dtype=torch.float64)
+        assert (cloud.id.dtype, cloud.whole.dtype) == (torch.int64, torch.float64)
+        for name, column in zip(["id", "u", "whole"], zip(*rows, strict=True), strict=True):
+            np.testing.assert_array_equal(cloud[name], column)
+
+
+def test_a_name_in_another_encoding_is_reported(tmp_path):
+    with pytest.warns(UserWarning, match="garbled.*UTF-8"):
+        assert read(tmp_path, CLEAN.replace("u", "°C").encode("latin-1")).pos.tolist() == POS
 
 
 def test_arrays_of_an_archive(tmp_path):

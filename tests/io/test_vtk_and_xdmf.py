@@ -6,7 +6,7 @@ import pytest
 import pyvista
 import torch
 from numpy.testing import assert_allclose
-from vtkmodules.vtkIOXML import vtkXMLUnstructuredGridWriter
+from vtkmodules.vtkIOXML import vtkXMLImageDataWriter, vtkXMLUnstructuredGridWriter
 
 from pygno import MeshError, read
 
@@ -22,8 +22,9 @@ PIECE = """<Piece NumberOfPoints="3" NumberOfCells="1">
 <DataArray type="UInt8" Name="types" format="ascii">5</DataArray></Cells></Piece>"""
 
 
-def vtk_file(path, kind, body):
-    path.write_text(f'<VTKFile type="{kind}" version="0.1"><{kind}>{body}</{kind}></VTKFile>')
+def vtk_file(path, kind, body, options=""):
+    content = f"<{kind} {options}>{body}</{kind}>"
+    path.write_text(f'<VTKFile type="{kind}" version="0.1">{content}</VTKFile>')
     return path
 
 
@@ -55,6 +56,57 @@ def test_every_encoding_of_vtu(tmp_path, grid, mode, compressor, encoded):
     mesh = read(tmp_path / "a.vtu")
     assert_allclose(mesh.quad_weight, [1 / 8, 1 / 4, 1 / 8] * 4)
     assert [mesh[f"f{i}"][1] for i in range(4)] == [1, 101, 201, 301]
+    raw = (tmp_path / "a.vtu").read_bytes()
+    (tmp_path / "a.vtu").write_bytes(raw.replace(b'Points="12"', b'Points="120000"'))
+    with pytest.raises(MeshError, match="declares 120,000 values"):
+        read(tmp_path / "a.vtu")
+
+
+@pytest.mark.parametrize("header", ["UInt32", "UInt64"])
+@pytest.mark.parametrize(("mode", "encoded"), [("Binary", 0), ("Appended", 0), ("Appended", 1)])
+def test_a_file_may_hold_more_values_than_it_has_bytes(tmp_path, header, mode, encoded):
+    image, writer = pyvista.ImageData(dimensions=(100, 100, 1)), vtkXMLImageDataWriter()
+    image["u"] = np.full(10_000, 7, np.uint8)
+    getattr(writer, f"SetDataModeTo{mode}")()
+    getattr(writer, f"SetHeaderTypeTo{header}")()
+    writer.SetEncodeAppendedData(encoded)
+    writer.SetInputData(image)
+    writer.SetFileName(str(tmp_path / "a.vti"))
+    writer.Write()
+    assert (tmp_path / "a.vti").stat().st_size < 1000
+    assert read(tmp_path / "a.vti").u.tolist() == [7] * 10_000
+
+
+@pytest.mark.parametrize(
+    ("suffix", "old", "new"),
+    [
+        (".vti", 'WholeExtent="0 2', 'WholeExtent="0 3'),
+        (".vti", 'Extent="0 2', 'Extent="0 9000000000'),
+        (".vtu", 'NumberOfComponents="3"', 'NumberOfComponents="90000000"'),
+        (".vtu", "8 16", "8 9000000000"),
+        (".vtk", "DIMENSIONS 3", "DIMENSIONS 90000000"),
+    ],
+)
+def test_counts_that_would_stop_vtk_are_refused(tmp_path, suffix, old, new):
+    image, path = pyvista.ImageData(dimensions=(3, 2, 2)), tmp_path / f"a{suffix}"
+    image["u"] = np.arange(12.0)
+    (image.cast_to_unstructured_grid() if suffix == ".vtu" else image).save(path, binary=False)
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(MeshError, match="declares"):
+        read(path)
+
+
+def test_parts_of_an_image_may_name_the_whole_extent(tmp_path):
+    whole = 'WholeExtent="0 2 0 1 0 0" Origin="0 0 0" Spacing="1 1 1"'
+    array = 'DataArray type="Int32" Name="k"'
+    index = f"<PCellData><P{array}/></PCellData>"
+    for i in range(2):
+        piece = f'Piece Extent="{i} {i + 1} 0 1 0 0"'
+        values = f'<CellData><{array} format="ascii">{i + 5}</DataArray></CellData>'
+        vtk_file(tmp_path / f"{i}.vti", "ImageData", f"<{piece}>{values}</Piece>", whole)
+        index += f'<{piece} Source="{i}.vti"/>'
+    mesh = read(vtk_file(tmp_path / "a.pvti", "PImageData", index, whole))
+    assert (mesh.cell_k.tolist(), mesh.quad_weight.tolist()) == ([5, 6], [0.25, 0.5, 0.25] * 2)
 
 
 def test_binary_legacy_gives_the_tensors_of_text(tmp_path, grid):
@@ -128,6 +180,11 @@ def test_xdmf_series_with_shared_mesh_and_tags(tmp_path):
     data = read(tmp_path / "a.xdmf", step=1)
     assert (data.u.tolist(), data.v.tolist()) == ([1] * 3, [1.5] * 3)
     assert (data.quad_weight.tolist(), data.group_wall_5.tolist()) == ([1] * 3, [1, 0, 1])
+    with h5py.File(tmp_path / "a.h5", "a") as store:
+        del store["u1"]
+        store.create_dataset("u1", (3, 1), float)
+    with pytest.raises(MeshError, match="u1 declares more than it holds"):
+        read(tmp_path / "a.xdmf", step=1)
     (tmp_path / "a.h5").unlink()
     with pytest.raises(MeshError, match=r"a\.h5, which is missing"):
         read(tmp_path / "a.xdmf")

@@ -1,4 +1,6 @@
 import json
+import zipfile
+from pathlib import Path
 
 import meshio
 import numpy as np
@@ -6,10 +8,10 @@ import pytest
 import pyvista
 import torch
 import trimesh
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch
 
 import pygno
 from pygno import MeshError, from_cells, from_points, read, write
@@ -27,6 +29,8 @@ def assert_same(mesh, other):
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".vtu", ".vtk", ".vtp", ".xdmf", ".msh", ".ply"])
+@settings(max_examples=10)
+@example(names=set(NAMES), width=(), order=list(CELLS), seed=0)
 @given(
     names=st.sets(st.sampled_from(NAMES), max_size=3),
     width=st.sampled_from([(), (2,), (3,), (5,)]),
@@ -128,10 +132,21 @@ def test_npz_refuses_newer_versions_and_pickles(tmp_path):
         read(tmp_path / "a.npz")
 
 
-def test_version_1_of_npz_stays_readable(tmp_path):
-    header = '{"version": 1, "tensors": ["pos", "quad_weight"], "values": {"mach": 0.8}}'
-    np.savez(tmp_path / "a.npz", pygno=header, tensor_0=POS, tensor_1=np.ones(5))
-    assert_same(read(tmp_path / "a.npz"), Data(pos=POS, quad_weight=torch.ones(5), mach=0.8))
+def test_version_1_of_npz_stays_readable():
+    """The file is what the first release wrote. Never write it again."""
+    fields = {"point_fields": {"x": POS + 1}, "cell_fields": {"k": [7, 8]}}
+    mesh = from_cells(POS, CELLS, groups={"wall": [0, 3]}, **fields)
+    mesh.origin, mesh.mach = mesh.origin + 1e9 + 0.5, 0.8
+    stored = read(Path(__file__).with_name("version_1.npz"))
+    torch.testing.assert_close(stored.to_dict(), mesh.to_dict())
+
+
+def test_npz_that_declares_more_than_it_holds_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive, archive.open("pos.npy", "w") as file:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**12, 3)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(MeshError, match="declares more"):
+        read(tmp_path / "a.npz")
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,20 @@ def test_notch_of_an_l_shape_is_left_out(shape, options):
     assert weight[np.linalg.norm(pos - 1, axis=1) > 0.15].max() < 1.34 * cell
 
 
+def test_each_point_of_an_l_shape_gets_a_third_of_its_triangles():
+    # Sheared, the grid has one Delaunay triangulation: each cell cut along its short diagonal.
+    pos, shear = l_shape(grid(21, 21)[0]), np.array([[1, 0], [0.25, 1]])
+    expected = np.zeros(len(pos))
+    for offsets in ([[0, 0], [0.1, 0], [0, 0.1]], [[0, 0], [-0.1, 0], [0, -0.1]]):
+        gap, corners = KDTree(pos).query(pos[:, None] + offsets)
+        inside = (gap < 1e-9).all(1) & ~(pos[corners].mean(1) > 1).all(1)
+        np.add.at(expected, corners[inside], 0.005 / 3)
+    assert expected.sum() == pytest.approx(3)
+    # The points alone do not tell how sharp the notch is.
+    clear = np.linalg.norm(pos - 1, axis=1) > 0.25
+    assert_allclose(weights(pos @ shear, convex=False)[clear], expected[clear])
+
+
 @pytest.mark.parametrize("dim", [1, 2, 3])
 def test_random_cloud_loses_its_hole_and_little_else(dim):
     pos = np.random.default_rng(0).random((6000, dim))

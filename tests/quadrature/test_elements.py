@@ -106,6 +106,9 @@ def test_quadratic_cells_have_the_textbook_weights():
     # The diagonal of the mass matrix is 6 at the corners and 32 on the edges, over 360.
     expected = np.repeat([6, 32], 3) / 114 / 2
     assert_allclose(one_cell("triangle6", reference("triangle6")).quad_weight, expected)
+    # That of the tetrahedron has the same two numbers, over 2,520.
+    expected = np.repeat([6, 32], [4, 6]) / 216 / 6
+    assert_allclose(one_cell("tetra10", reference("tetra10")).quad_weight, expected)
 
 
 def test_parabola_has_its_arc_length_though_it_turns_back():

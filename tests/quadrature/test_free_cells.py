@@ -58,6 +58,14 @@ def test_polygon_with_hanging_nodes_and_a_notch(start):
     assert_allclose(weight.sum(), 7)
 
 
+@pytest.mark.parametrize("start", range(5))
+def test_each_corner_of_a_notched_polygon_gets_a_third_of_its_triangles(start):
+    # Its only triangles are those around the last corner, of areas 4, 2 and 4.
+    pos = np.array([[0.0, 4], [0, 0], [4, 0], [4, 4], [2, 1]])
+    weight = polygon(np.roll(pos, start, axis=0)).quad_weight
+    assert_allclose(weight * 3, np.roll([4, 6, 6, 4, 10], start))
+
+
 def test_polygon_may_reach_a_hole_through_a_slit():
     pos = np.vstack([3 * CUBE[:4, :2], CUBE[:4, :2] + 1])
     mesh = from_cells(pos, {"polygon": [[0, 1, 2, 3, 0, 4, 7, 6, 5, 4]]})
