@@ -1,6 +1,7 @@
 """The container for a mesh or point cloud with its quadrature weights."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ _PREFIXES = ("field_", "cell_", "group_")
 _ATTRIBUTES = {"pos", "quad_weight", "origin", "x", "y", "face", "batch", "ptr", "time"}
 # PyG counts the nodes by these, or takes them for a graph.
 _ATTRIBUTES |= {"feat", "node_type", "n_id", "tf", "adj", "adj_t", "edge_type", "e_id"}
+_LATENT = ("latent_pos", "latent_quad_weight", "latent_batch")
 
 
 class MeshData(Data):
@@ -37,9 +39,9 @@ class MeshData(Data):
         origin: What was subtracted from the coordinates, ``[1, d]``, in float64.
 
     A point field is ``data[name]`` and a cell field is ``data["cell_" + name]``. A name that
-    has a meaning here or in PyG (``x``, ``size``, anything with ``index`` or ``batch`` in it)
-    is stored as ``field_<name>``, which batching leaves as it is. A named group is the mask of
-    nodes ``data["group_" + name]``.
+    has a meaning here or in PyG (``x``, ``size``, ``query_*``, anything with ``index`` or
+    ``batch`` in it) is stored as ``field_<name>``, which batching leaves as it is. A named group
+    is the mask of nodes ``data["group_" + name]``.
     """
 
     def cells(self) -> dict[str, Any]:
@@ -59,13 +61,11 @@ class MeshData(Data):
         }
 
     def point_fields(self) -> dict[str, Tensor]:
-        """The point fields, ``[n, ...]``, under their original names."""
-        return {
-            key.removeprefix("field_"): value
-            for key, value in self.items()
-            if isinstance(value, Tensor) and (key.startswith("field_") or not _is_taken(key))
-            if value.shape[:1] == (self.num_nodes,)
-        }
+        """The point fields, ``[n, ...]``, under their original names.
+
+        What lies on the queries or on the latent grid is not among them.
+        """
+        return {k.removeprefix("field_"): v for k, v in self.items() if self._is_point_field(k)}
 
     def cell_fields(self) -> dict[str, Tensor]:
         """The cell fields, ``[m, ...]``, under their original names."""
@@ -74,6 +74,63 @@ class MeshData(Data):
             for key, value in self.items()
             if key.startswith("cell_") and key not in _CONNECTIVITY
         }
+
+    def subgraph(self, subset: Tensor) -> Self:
+        """The nodes under a mask, or those listed in their new order, with the weights they had.
+
+        This takes a region of a cloud, or whole pieces of a mesh with their cells. It refuses to
+        cut through a cell, which would leave the weights along the cut too large.
+        """
+        if isinstance(self, Batch):
+            raise TypeError("subgraph takes one sample, not a Batch. Take batch[i] first.")
+        nodes = torch.arange(len(self.pos), device=self.pos.device)[subset]
+        if nodes.dim() != 1 or len(nodes.unique()) < len(nodes):
+            raise ValueError("subset must be a mask of the nodes, or list each at most once.")
+        number = nodes.new_full([len(self.pos)], -1)
+        number[nodes] = torch.arange(len(nodes), device=nodes.device)
+
+        # PyG guesses what lies on the nodes from names and sizes, so it gets only the rest.
+        known = self._cells_among(number)
+        for key, value in self.items():
+            if key == "origin" or self._lies_apart(key):
+                known[key] = value
+            elif key == "pos" or key.startswith("group_") or self._is_point_field(key):
+                known[key] = value[nodes]
+        rest = copy.copy(self)
+        for key in known.keys() - {"pos"}:
+            del rest[key]
+        return Data.subgraph(rest, nodes).update(known)
+
+    def _cells_among(self, number: Tensor) -> dict[str, Tensor]:
+        """``face`` and the attributes of the cells, for new node numbers that are -1 if dropped."""
+        found, cut = {}, False
+        if "face" in self:
+            kept = number[self.face] >= 0
+            cut = bool((kept != kept[:1]).any())
+            found["face"] = number[self.face[:, kept.all(0)]]
+        if "cell_index" in self:
+            kept = number[self.cell_index] >= 0
+            whole = kept[self.cell_size.cumsum(0) - self.cell_size]
+            cut |= not torch.equal(kept, whole.repeat_interleave(self.cell_size))
+            keys = [key for key, _ in self if key.startswith("cell_") and key != "cell_index"]
+            found |= {key: self[key][whole] for key in keys}
+            found["cell_index"] = number[self.cell_index[kept]]
+        if cut:
+            raise ValueError(
+                "subset cuts through cells, so the weights along the cut would be wrong. Store it "
+                "as data.group_part and use pygno.transforms.ExtractRegion('part'), or take "
+                "random points with pygno.transforms.Subsample."
+            )
+        return found
+
+    def _is_point_field(self, key: str) -> bool:
+        value = self[key]
+        is_free = key.startswith("field_") or not (_is_taken(key) or self._lies_apart(key))
+        return is_free and isinstance(value, Tensor) and value.shape[:1] == (self.num_nodes,)
+
+    def _lies_apart(self, key: str) -> bool:
+        """Whether an attribute belongs to the queries or to the latent grid."""
+        return key in _LATENT or (key.startswith("query_") and "query_pos" in self)
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         return 0 if _is_field(key) else super().__inc__(key, value, *args, **kwargs)
@@ -84,7 +141,8 @@ class MeshData(Data):
 
 def point_field_key(name: str) -> str:
     """The attribute that holds the point field of this name."""
-    return f"field_{name}" if _is_taken(name) else name
+    taken = _is_taken(name) or name in _LATENT or name.startswith("query_")
+    return f"field_{name}" if taken else name
 
 
 def cell_field_key(name: str) -> str:

@@ -4,13 +4,15 @@ import sys
 import pytest
 import torch
 from torch_geometric.data import Batch
-from torch_geometric.transforms import FaceToEdge
+from torch_geometric.transforms import FaceToEdge, LargestConnectedComponents
 
 from pygno import from_cells, from_points
+from pygno.transforms import AddQueries, LatentGrid, Refine
 
 SQUARE = [[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]]
 NAMES = ["material_index", "size", "x", "Nodal Displacement", "batch_id", "field_x", "cell_size"]
 NAMES += ["pos", "num_nodes", "_private", "cells", "edge_index", "group_wall", "face"]
+NAMES += ["query_pos", "query_time", "latent_pos", "latent_quad_weight", "latent_heat"]
 
 
 def samples():
@@ -49,6 +51,54 @@ def test_cell_fields_of_any_name_are_intact_in_a_batch(name):
     batch = Batch.from_data_list([mesh, mesh])
     torch.testing.assert_close(batch.cell_fields(), {name: torch.tensor([7, 7])})
     assert batch.cell_size.tolist() == [4, 4]
+
+
+def test_queries_and_latent_points_are_not_point_fields_but_their_namesakes_are():
+    fields, (mesh, *_) = samples()
+    mesh = LatentGrid(2)(AddQueries()(mesh))  # as many points as nodes
+    mesh.query_y = torch.ones(4)
+    torch.testing.assert_close(mesh.point_fields(), fields)
+    torch.testing.assert_close(mesh.query_pos, mesh.pos)
+    assert {name: len(v) for name, v in Refine()(mesh).point_fields().items()} == dict.fromkeys(
+        NAMES, 9
+    )
+
+
+def islands(pos, cells, labels):
+    pos = torch.tensor(pos)
+    fields = {"point_fields": {"edge_length": pos[:, 0], "x": pos}, "cell_fields": {"k": labels}}
+    return FaceToEdge(False)(from_cells(pos, cells, groups={"top": pos[:, 1] > 0}, **fields))
+
+
+def test_subgraph_gives_the_mesh_of_whole_pieces():
+    pos = [[5.0, 0.0], [6.0, 0.0], [5.0, 1.0], *SQUARE]
+    cells = {"triangle": [[0, 1, 2]], "quad": [[3, 4, 5, 6]], "line": [[3, 4], [0, 1], [4, 5]]}
+    both = islands(pos, cells | {"vertex": [[0], [1], [2]]}, range(8))
+    square = islands(SQUARE, {"quad": [[0, 1, 2, 3]], "line": [[0, 1], [1, 2]]}, [1, 2, 4])
+    torch.testing.assert_close(LargestConnectedComponents()(both).to_dict(), square.to_dict())
+    part = both.subgraph(torch.tensor([2, 0, 1]))
+    assert part.pos[part.cells()["triangle"]].tolist() == [pos[:3]]
+    assert part.cell_k.tolist() == [0, 3, 5, 6, 7]
+    assert len(both.pos) == 7
+
+
+def test_subgraph_of_a_cloud_keeps_weights_and_queries():
+    cloud = AddQueries()(samples()[1][1])
+    part = cloud.subgraph(torch.tensor([3, 1]))
+    assert torch.equal(part.quad_weight, cloud.quad_weight[[3, 1]])
+    assert torch.equal(part.query_pos, cloud.pos)
+    expected = {name: value[[3, 1]] for name, value in cloud.point_fields().items()}
+    torch.testing.assert_close(part.point_fields(), expected)
+
+
+def test_subgraph_refuses_what_would_leave_wrong_weights():
+    mesh, cloud, _ = samples()[1]
+    with pytest.raises(ValueError, match="ExtractRegion"):
+        mesh.subgraph(torch.tensor([0, 1, 2]))
+    with pytest.raises(ValueError, match="at most once"):
+        cloud.subgraph(torch.tensor([0, 0]))
+    with pytest.raises(TypeError, match="Batch"):
+        Batch.from_data_list([cloud, cloud]).subgraph(torch.arange(4))
 
 
 def test_pyg_transforms_see_the_faces():
