@@ -18,6 +18,7 @@ from pygno.transforms.mesh import (
     nodes_in,
     per_cell,
     replace_mesh,
+    select_cells,
 )
 from pygno.transforms.sides import boundary_of, outward, owners, simplices_of
 from pygno.transforms.transform import Transform
@@ -78,15 +79,10 @@ class ExtractRegion(Transform):
             drop(data, *BOUNDARY)
             return replace_nodes(data, data.pos[chosen], weight, lambda value: value[chosen])
         cells = cells_of(data)
-        used = chosen.new_zeros(len(data.pos)).index_fill(0, _select(cells, chosen).nodes, True)
+        used = chosen.new_zeros(len(data.pos))
+        used[select_cells(cells, chosen).nodes] = True
         chosen |= per_cell(cells, used, torch.all) & ~in_domain(cells)
-        return _keep(data, _select(cells, chosen), chosen.nonzero().squeeze(1))
-
-
-def _select(cells: Cells, mask: Tensor) -> Cells:
-    return Cells(
-        cells.nodes[mask.repeat_interleave(cells.size)], cells.size[mask], cells.kind[mask]
-    )
+        return _keep(data, select_cells(cells, chosen), chosen.nonzero().squeeze(1))
 
 
 def _keep(data: Data, cells: Cells, parent: Tensor) -> Data:

@@ -61,6 +61,13 @@ def in_domain(cells: Cells) -> Tensor:
     return dim == dim.max()
 
 
+def select_cells(cells: Cells, mask: Tensor) -> Cells:
+    """The cells under a mask ``[m]``, on the same nodes."""
+    return Cells(
+        cells.nodes[mask.repeat_interleave(cells.size)], cells.size[mask], cells.kind[mask]
+    )
+
+
 def per_cell(cells: Cells, mask: Tensor, reduce: Callable[..., Tensor]) -> Tensor:
     """Whether ``torch.all`` or ``torch.any`` of each cell's nodes are in a mask, ``[m]``."""
     chosen = torch.zeros_like(cells.size, dtype=torch.bool)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pygno.cells.lattices import SIDES
-from pygno.quadrature.boundary import _FACETS
+from pygno.quadrature.boundary import boundary_cells
 from pygno.quadrature.subdivision import Midpoints, children
 
 _CONES = {"line": "triangle", "triangle": "tetra", "quad": "pyramid"}
@@ -70,9 +69,11 @@ class Splitting:
         numbers = [self._centres.setdefault(key, len(self._centres)) for key in keys]
         centre = len(self._midpoints) + block.nodes.new_tensor(numbers)
         rows = torch.arange(len(centre), device=centre.device)
-        for side in _FACETS[block.kind].split():
-            corners = block.nodes[:, list(map(int, side))]
-            for kind, base, row in self.split(Block(SIDES[len(side)], corners, rows)):
+        reference = torch.arange(block.nodes.size(1))[None]
+        for shape, sides in boundary_cells({block.kind: reference}).items():
+            corners = block.nodes[:, sides].flatten(0, 1)
+            owner = rows.repeat_interleave(len(sides))
+            for kind, base, row in self.split(Block(shape, corners, owner)):
                 # A side faces out of its cell, and the base of a solid faces its apex.
                 base = base if kind == "line" else base.flip(1)
                 yield Block(
