@@ -1,9 +1,10 @@
 """Neural operators on arbitrary meshes and point clouds, for PyTorch Geometric."""
 
-from pygno import nn, ops, testing, transforms
+from pygno import models, nn, ops, testing, transforms
 from pygno.data import MeshData
 from pygno.io import MeshError, from_meshio, from_pyvista, from_trimesh, read, write
 from pygno.ops import radius_graph, use_backend
+from pygno.plotting import plot
 from pygno.quadrature import from_cells, from_points
 from pygno.refinement import radius_study, refinement_study
 
@@ -17,8 +18,10 @@ __all__ = [
     "from_points",
     "from_pyvista",
     "from_trimesh",
+    "models",
     "nn",
     "ops",
+    "plot",
     "radius_graph",
     "radius_study",
     "read",

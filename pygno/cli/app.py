@@ -44,7 +44,7 @@ def root(
 
 @app.command()
 def info(file: File, radius: Radii = None, json: Json = False) -> None:
-    """Show a mesh's cells, measure and fields, and its neighbour counts by radius."""
+    """Show a mesh's cells, measure, fields, groups and faults, and its neighbour counts."""
     data = _read(file)
     description = {"file": str(file)} | describe(data, radius)
     if json:
@@ -70,7 +70,7 @@ def refine(
 ) -> None:
     """Find the smallest radius that a mesh supports, by refining it under a mollified GNOConv."""
     if plot is not None:
-        from pygno.refinement.figure import check_figure_path
+        from pygno.plotting.saving import check_figure_path
 
         check_figure_path(plot)
     data = _read(file)

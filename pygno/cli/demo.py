@@ -17,7 +17,7 @@ _RADIUS = 0.8
 
 def run_demo(path: Path) -> None:
     from pygno.cli.demo_figure import demo_figure
-    from pygno.refinement.figure import check_figure_path, save
+    from pygno.plotting.saving import check_figure_path, save
 
     check_figure_path(path)
     data = airfoil_mesh()

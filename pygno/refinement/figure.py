@@ -2,15 +2,14 @@
 
 import math
 import os
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from pygno.plotting.saving import save
 from pygno.refinement.report import RefinementReport
 
 COLORS = ("#0072B2", "#D55E00", "#CC79A7", "#009E73", "#E69F00", "#56B4E9", "#555555")
@@ -90,26 +89,3 @@ def label_axes(axes: Axes, title: str, x: str, y: str) -> None:
     axes.set_title(title, loc="left", fontsize=11, fontweight="bold")
     axes.set(xlabel=x, ylabel=y)
     axes.spines[["top", "right"]].set_visible(False)
-
-
-def save(figure: Figure, path: str | os.PathLike[str]) -> None:
-    """Writes the figure in the format that the suffix names, or leaves the file as it was."""
-    check_figure_path(path)
-    target = Path(path)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as directory:
-        draft = Path(directory) / target.name
-        try:
-            figure.savefig(draft, dpi=150)
-        except RuntimeError as error:  # as when .pgf finds no LaTeX
-            raise ValueError(
-                f"{path} cannot be drawn ({error}). Use .png, .svg or .pdf."
-            ) from error
-        draft.replace(target)
-
-
-def check_figure_path(path: str | os.PathLike[str]) -> None:
-    path = Path(path)
-    if path.suffix[1:].lower() not in Figure().canvas.get_supported_filetypes():
-        raise ValueError(f"{path} names no image format. End it in .png, .svg or .pdf.")
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"{path} cannot be written. Name a file in a directory that exists.")
