@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from torch import Generator, Tensor
 from torch_geometric.data import Data
 
+from pygno.cells.elements import family_name
 from pygno.data import split_cells
 from pygno.quadrature.cells import cell_weights, domain_cells
 from pygno.quadrature.delaunay import triangulate
@@ -43,14 +44,7 @@ def mesh_of(data: Data) -> Mesh:
     if data.batch is not None and data.batch.any():
         raise ValueError("data is a batch of several samples. Study one of them, as data[0].")
     stored = as_pos(data.pos)[0].detach().cpu()
-    cells = {}
-    if "cell_index" in data:
-        flat = (data.cell_index.cpu(), data.cell_size.cpu(), data.cell_type.cpu())
-        cells = _convex(linear_cells(domain_cells(split_cells(*flat)), stored), stored)
-    if not cells and data.face is not None and data.face.numel():
-        if data.face.size(0) != 3:
-            raise ValueError("data.face must be [3, m]. Give other cells to pygno.from_cells.")
-        cells = domain_cells({"triangle": data.face.T.cpu()})
+    cells = _convex(linear_cells(stored_domain(data), stored), stored)
     if not cells:
         if len(stored) > _MAX_CLOUD:
             distance = (stored - stored.mean(0)).norm(dim=1)
@@ -58,6 +52,40 @@ def mesh_of(data: Data) -> Mesh:
         cells = _simplices(stored)
     mesh = _compact(Mesh(stored.double(), cells))[0]
     return mesh if mesh.num_cells > 1 else halve(mesh)[0]
+
+
+def stored_domain(data: Data) -> dict[str, Tensor]:
+    """The domain's cells as ``data`` has them, or else its ``face``. A cloud has none."""
+    cells = {}
+    if "cell_index" in data:
+        flat = (data.cell_index.cpu(), data.cell_size.cpu(), data.cell_type.cpu())
+        cells = domain_cells(split_cells(*flat))
+    if not cells and data.face is not None and data.face.numel():
+        if data.face.size(0) != 3:
+            raise ValueError("data.face must be [3, m]. Give other cells to pygno.from_cells.")
+        cells = domain_cells({"triangle": data.face.T.cpu()})
+    return cells
+
+
+def how_cut(data: Data, mesh: Mesh) -> tuple[int, list[str]]:
+    """The most nodes of ``data`` that a study can use, and notes on how ``mesh_of`` changed it."""
+    cells, used = stored_domain(data), torch.zeros(len(data.pos), dtype=torch.bool)
+    if not cells:
+        return len(used), []
+    for index in cells.values():
+        used[index] = True
+    n, notes = min(int(used.sum()), len(mesh.pos)), []
+    if cut := dict.fromkeys(family_name(name) for name in cells if name not in mesh.cells):
+        measure = cell_weights(data.pos.detach().cpu(), cells).sum()
+        change = float(cell_weights(mesh.pos, mesh.cells).sum() / measure) - 1
+        effect = f", which changes the measure by {change:+.2%}" if abs(change) > 1e-3 else ""
+        notes.append(f"The levels use linear cells in place of {' and '.join(cut)} cells{effect}.")
+    if n < used.sum():
+        notes.append(
+            f"Those have only {n:,} of the {int(used.sum()):,} nodes, so the error is that of a "
+            "coarser mesh, with the weights of its own cells."
+        )
+    return n, notes
 
 
 def choose_domain(
@@ -89,9 +117,8 @@ def choose_domain(
             f"max_nodes leaves room for fewer than {_MIN_CELLS} cells of this mesh. Raise "
             f"max_nodes or lower levels: each level has {2**mesh.dim} times as many nodes."
         )
-    part = _compact(mesh.select(torch.zeros_like(order, dtype=torch.bool).index_fill(0, near, 1)))[
-        0
-    ]
+    chosen = torch.zeros_like(order, dtype=torch.bool).index_fill(0, near, 1)
+    part = _compact(mesh.select(chosen))[0]
     return Domain(part, *sample_nodes(cell_weights(part.pos, part.cells), max_queries, generator))
 
 

@@ -25,7 +25,6 @@ from pygno.refinement.report import (
     table,
 )
 from pygno.refinement.study import check_options, study
-from pygno.quadrature.subdivision import Mesh
 from pygno.refinement.subject import Operator
 from pygno.refinement.verdict import percent
 

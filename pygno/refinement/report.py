@@ -49,7 +49,7 @@ class RefinementReport:
         error: The relative L2 distance from the output on the given mesh, with its own
             ``quad_weight``, to that limit, or ``None`` if there is none. An operator that
             collapses may still have one.
-        num_nodes: The size of the given mesh. Level 0 has fewer nodes if a part was studied.
+        num_nodes: The nodes that the given mesh uses. Level 0 has fewer if a part was studied.
         levels: The measurements, from the given mesh to the finest.
         notes: Where what was studied is not the given data: a part of it, or other weights.
     """

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch_geometric.data import Data
 
 from pygno.nn.layer import Layer
-from pygno.refinement.domain import mesh_of
+from pygno.refinement.domain import how_cut, mesh_of
 from pygno.refinement.measurement import measure
 from pygno.refinement.report import RefinementReport, report_of
 from pygno.refinement.subject import Operator, subject_of
@@ -73,8 +73,9 @@ def study(
     channels = _channels(subject.operator, options.in_channels)
     weights, budget = given_weights(data, mesh), options.max_nodes or subject.max_nodes
     measurement = measure(subject, mesh, weights, channels, options.levels, budget, options.seed)
-    notes = [] if weights is None else weights.notes()
-    return report_of(Evidence(measurement), subject.name, len(data.pos), notes), measurement.narrow
+    num_nodes, notes = how_cut(data, mesh)
+    notes += [] if weights is None else weights.notes()
+    return report_of(Evidence(measurement), subject.name, num_nodes, notes), measurement.narrow
 
 
 def check_options(in_channels: int, levels: int, max_nodes: int | None, seed: int) -> Options:

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.quadrature.cells import cell_weights
-from pygno.refinement.domain import cell_widths
 from pygno.quadrature.subdivision import Mesh
+from pygno.refinement.domain import cell_widths, stored_domain
 
 # Fractions of the total weight: what rounding may move, and what a cloud's hull may miss.
 _SAME_WEIGHTS = 1e-3
@@ -24,16 +24,20 @@ class GivenWeights:
         pos: The nodes of the whole mesh, ``[n, d]``.
         factor: The multiple at each of them, ``[n]``.
         total: The sum of the given weights, as a multiple of the measure of the cells.
+        from_cells: Whether they are those of the data's own cells, which had to be cut.
     """
 
     pos: Tensor
     factor: Tensor
     total: float
+    from_cells: bool
 
     def on(self, part: Mesh) -> Tensor:
         return cell_weights(part.pos, part.cells) * self.factor[_nearest(self.pos, part.pos)[1]]
 
     def notes(self) -> list[str]:
+        if self.from_cells:
+            return []
         notes = [
             "The data's quad_weight is not what its cells (or a cloud's Delaunay simplices) give. "
             "The error is for that quad_weight; the levels use the cells."
@@ -65,7 +69,14 @@ def given_weights(data: Data, mesh: Mesh) -> GivenWeights | None:
         return None
     place = _nearest(mesh.pos, mesh.pos)[1]
     factor = (place.bincount(given) / place.bincount(own))[place].nan_to_num(1, posinf=1)
-    return GivenWeights(mesh.pos, factor, float(given.sum() / own.sum()))
+    return GivenWeights(mesh.pos, factor, float(given.sum() / own.sum()), _come_from_cells(data))
+
+
+def _come_from_cells(data: Data) -> bool:
+    if not (cells := stored_domain(data)):
+        return False
+    own = cell_weights(data.pos.detach().cpu(), cells)
+    return bool((data.quad_weight.detach().cpu() - own).abs().sum() <= _SAME_WEIGHTS * own.sum())
 
 
 def _by_place(pos: Tensor, weight: Tensor, mesh: Mesh, own: Tensor) -> tuple[Tensor, Tensor]:
