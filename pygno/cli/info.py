@@ -1,44 +1,53 @@
-"""``pygno info``: what a file holds, and what a radius graph on it would cost."""
+"""``pygno info``: what a file holds, what is wrong with it, and what a radius graph would cost."""
 
+import dataclasses
+import math
+from collections import Counter
 from typing import Any
 
+import numpy as np
+from scipy.spatial import KDTree
 from torch import Tensor
 
+from pygno.cells.elements import ELEMENTS, family_name
+from pygno.cells.storage import blocks
 from pygno.cli import console
-from pygno.cli.refine import default_radii
+from pygno.cli.refine import default_radii, doubling_radii
+from pygno.cli.trouble import find_trouble
 from pygno.data import MeshData
-from pygno.quadrature.elements import ELEMENTS
+from pygno.quadrature.inputs import stored_cells
 from pygno.refinement.radii import neighbor_counts
+from pygno.transforms import ComputeWeights
+from pygno.transforms.mesh import dim_of
 
-_MEASURES = {0: "measure of the convex hull", 1: "length", 2: "area", 3: "volume"}
+_MEASURES = {0: "weight", 1: "length", 2: "area", 3: "volume"}
 
 
 def describe(data: MeshData, radii: list[float] | None) -> dict[str, Any]:
+    # pygno's own format also holds a plain Data, which may lack weights and cells.
+    data = data if "quad_weight" in data else ComputeWeights()(data)
+    trouble = find_trouble(data)
     return {
         "format": "pygno.info",
         "version": 1,
         "num_nodes": len(data.pos),
-        "unused_nodes": int((data.quad_weight == 0).sum()),
+        "unused_nodes": sum(t.count for t in trouble if t.kind == "unused_nodes"),
         "bounds": list(zip(data.pos.amin(0).tolist(), data.pos.amax(0).tolist(), strict=True)),
-        "cells": {name: len(index) for name, index in data.cells().items()},
+        "cells": _count_cells(data),
         "measure": float(data.quad_weight.sum()),
         "point_fields": {name: _field(value) for name, value in data.point_fields().items()},
         "cell_fields": {name: _field(value) for name, value in data.cell_fields().items()},
-        "groups": {
-            key.removeprefix("group_"): int(mask.sum())
-            for key, mask in data.items()
-            if key.startswith("group_")
-        },
-        "neighbors": [_neighbors(data.pos, r) for r in sorted(set(radii or default_radii(data)))],
+        "groups": {name: int(mask.sum()) for name, mask in data.groups().items()},
+        "neighbors": [_neighbors(data.pos, r) for r in sorted(set(radii or _radii(data)))],
+        "trouble": list(map(dataclasses.asdict, trouble)),
     }
 
 
 def show_description(about: dict[str, Any]) -> None:
-    unused = f", {about['unused_nodes']:,} of them in no cell" if about["unused_nodes"] else ""
     dim = max((ELEMENTS[name].dim for name in about["cells"]), default=0)
     lines = {
-        "nodes": f"{about['num_nodes']:,} in {len(about['bounds'])}-D{unused}",
-        "bounds": " x ".join(f"[{low:.6g}, {high:.6g}]" for low, high in about["bounds"]),
+        "nodes": f"{about['num_nodes']:,} in {len(about['bounds'])}-D",
+        "bounds": " x ".join(_interval(*ends) for ends in about["bounds"]),
         "cells": _counts(about["cells"]) or "none",
         "groups": _counts(about["groups"]),
         _MEASURES[dim]: f"{about['measure']:.6g}",
@@ -46,7 +55,7 @@ def show_description(about: dict[str, Any]) -> None:
     console.say(about["file"], style="bold")
     for label, text in lines.items():
         if text:
-            console.say(f"  {label + ':':8}{text}" if len(label) < 7 else f"  {label}: {text}")
+            console.say(f"  {label + ':':8}{text}")
     fields = [
         [name, place, str(f["shape"]), _span(f), f"{f['non_finite']:,}"]
         for place in ("point", "cell")
@@ -61,6 +70,33 @@ def show_description(about: dict[str, Any]) -> None:
             for n in about["neighbors"]
         ],
     )
+    console.say("Trouble:" if about["trouble"] else "No trouble found.", style="bold")
+    for trouble in about["trouble"]:
+        console.say(f"  {trouble['message']}", style="yellow")
+
+
+def _count_cells(data: MeshData) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    if len(data.get("cell_size", ())) or dim_of(data):
+        for name, rows, _ in blocks(stored_cells(data)):
+            counts[family_name(name)] += len(rows)
+    return dict(counts)
+
+
+def _radii(data: MeshData) -> list[float]:
+    """Those of ``pygno refine``, or multiples of the nodes' spacing where it has none."""
+    try:
+        return default_radii(data)
+    except ValueError:
+        places = data.pos.unique(dim=0).numpy()
+        spacing = np.median(KDTree(places).query(places, [2])[0])
+        return doubling_radii(float(spacing) if len(places) > 1 else 1.0)
+
+
+def _interval(low: float, high: float) -> str:
+    """With enough digits to tell the ends apart, however far they are from zero."""
+    digits = 6 + int(math.log10(max(abs(low) / (high - low), 1))) if high > low else 6
+    return f"[{low:.{digits}g}, {high:.{digits}g}]"
 
 
 def _field(value: Tensor) -> dict[str, Any]:

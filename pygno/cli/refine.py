@@ -25,7 +25,10 @@ def default_radii(data: MeshData) -> list[float]:
     mesh = mesh_of(data)
     widths = cell_widths(mesh).sort().values
     filled = (widths**mesh.dim).cumsum(0)
-    width = float(widths[torch.searchsorted(filled, filled[-1] / 2)])
+    return doubling_radii(float(widths[torch.searchsorted(filled, filled[-1] / 2)]))
+
+
+def doubling_radii(width: float) -> list[float]:
     return [float(f"{width:.1g}") * factor for factor in (1, 2, 4, 8)]
 
 

@@ -7,8 +7,9 @@ import meshio
 import numpy as np
 import pytest
 from refinement.meshes import box
+from torch_geometric.data import Data
 
-from pygno import ops
+from pygno import ops, write
 from pygno.cli import main
 from pygno.ops.backend import backend_for
 
@@ -50,6 +51,19 @@ def test_info_shows_names_as_they_are(run, square):
     result = run("info", square)
     assert (result.status, result.err) == (0, "")
     assert all(text in result.out for text in ("[red]square.vtu", FIELD, "quad (16)"))
+
+
+def test_info_reports_trouble(run, square):
+    assert f"1 node (0): NaN or infinity in {FIELD!r}." in run("info", square).out
+    (found,) = json.loads(run("info", square, "--json").out)["trouble"]
+    assert (found["kind"], found["count"], found["first"]) == ("non_finite_field", 1, [0])
+
+
+def test_info_weighs_a_saved_plain_data(run):
+    mesh = box("triangle", 2)
+    write("plain.npz", Data(pos=3 * mesh.pos, face=mesh.face))
+    about = json.loads(run("info", "plain.npz", "--json").out)
+    assert (about["cells"], about["measure"]) == ({"triangle": 8}, pytest.approx(9))
 
 
 def test_refine_prints_only_json_and_saves_the_plot(run, square, tmp_path):
