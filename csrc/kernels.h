@@ -177,9 +177,9 @@ struct Normalizer {
   T shift, total;
 };
 
-// Independent heads on one geometry. An edge's position terms are its scaled offset and that
-// offset's squared length, or there are none. It has the share p of its row, in proportion to
-// c * 2^(query . (key, terms)).
+// Independent heads on one graph, which is not consecutive. An edge's position terms are its scaled
+// offset and that offset's squared length, or there are none. It has the share p of its row, in
+// proportion to c * 2^(query . (key, terms)).
 template <class T>
 struct Attention {
   Quadrature quadrature;

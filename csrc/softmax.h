@@ -16,16 +16,16 @@ template <class T>
 struct Coefficient {
   T mantissa = 0, exponent = -T(INFINITY);
 
+  // As frexp, but without calls or branches, so that it vectorises.
   PYGNO_SHARED static Coefficient of(double coefficient) {
-    if (std::fabs(coefficient) < DBL_MIN) return {};
-    // As frexp, which is too slow for every edge.
     uint64_t bits;
     std::memcpy(&bits, &coefficient, sizeof bits);
-    const int exponent = static_cast<int>(bits >> 52 & 0x7ff) - 1023;
-    bits = static_cast<uint64_t>(1023 - exponent) << 52;
+    const int biased = static_cast<int>(bits >> 52) & 0x7ff;
+    bits = (uint64_t{2046} << 52) - (bits & uint64_t{0x7ff} << 52);
     double inverse;
     std::memcpy(&inverse, &bits, sizeof bits);
-    return {static_cast<T>(coefficient * inverse), static_cast<T>(exponent)};
+    const T counts = static_cast<T>(biased > 0), offset = biased > 0 ? -1023 : -T(INFINITY);
+    return {counts * static_cast<T>(coefficient * inverse), static_cast<T>(biased) + offset};
   }
 };
 

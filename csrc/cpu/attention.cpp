@@ -8,22 +8,28 @@ namespace {
 
 // Calls task(row) for the rows that have edges. Those with the same first source are close in space
 // however the points are numbered, so in that order they find most of their sources in the cache.
-template <class Task>
-void for_nearby_rows(const Graph& graph, Task task) {
+// The rows' own data are fetched ahead, from `arrays` that are laid out like the queries.
+template <class T, class Task>
+void for_nearby_rows(const Attention<T>& attention, const Graph& graph, const Attended<T>& out,
+                     std::initializer_list<const T*> arrays, Task task) {
   std::vector<std::pair<int64_t, int64_t>> rows;
   for (int64_t row = graph.begin; row < graph.end; ++row) {
-    const int64_t edge = graph.ptr[row];
-    if (edge < graph.ptr[row + 1]) rows.emplace_back(graph.source(row, edge), row);
+    if (graph.ptr[row] < graph.ptr[row + 1]) rows.emplace_back(graph.index[graph.ptr[row]], row);
   }
   std::sort(rows.begin(), rows.end());
-  for (const auto& [first_source, row] : rows) task(row);
-}
-
-// Starts to fetch a source's keys and values, or their gradients.
-template <class T>
-[[gnu::always_inline]] inline void fetch(const Attention<T>& attention, const T* array, int64_t i) {
-  for (int64_t head = 0; head < attention.heads; ++head) {
-    prefetch(array + attention.at_source(head, i), 2 * attention.channels);
+  for (size_t k = 0; k < rows.size(); ++k) {
+    if (k + 2 < rows.size()) {
+      const int64_t next = rows[k + 1].second, edge = graph.ptr[next];
+      prefetch(graph.ptr + rows[k + 2].second, 1);
+      prefetch(graph.index + edge, std::min<int64_t>(run_edges, graph.ptr[next + 1] - edge));
+      for (int64_t head = 0; head < attention.heads; ++head) {
+        prefetch(out.normalizer + head * attention.queries + next, 1);
+        for (const T* array : arrays) {
+          prefetch(array + attention.at_query(head, next), attention.width());
+        }
+      }
+    }
+    task(rows[k].second);
   }
 }
 
@@ -47,12 +53,15 @@ struct GeometryDeltas {
 
   void pull_back(const Attention<T>& attention, const Run<T>& run, int64_t row,
                  const AttentionGradients<T>& gradients) {
-    const int dim = attention.quadrature.balls.dim;
+    const Quadrature& quadrature = attention.quadrature;
+    const int dim = quadrature.balls.dim;
     for (int e = 0; e < run.size; ++e) {
+      const double squared = quadrature.balls.squared_distance(run.source[e], row);
+      if (!quadrature.balls.contains(squared)) continue;
       const auto offset_delta = [&](int axis) {
         return attention.terms ? term[axis][e] + 2 * run.term[axis][e] * term[dim][e] : 0;
       };
-      pull_back_edge(attention.quadrature, run.source[e], row, run.profile[e], coefficient[e], 1,
+      pull_back_edge(quadrature, run.source[e], row, quadrature.profile(squared), coefficient[e], 1,
                      offset_delta, gradients, [](double* to, double value) { *to += value; });
     }
     *this = {};
@@ -64,14 +73,11 @@ struct GeometryDeltas {
 template <class T>
 void attend(const Attention<T>& attention, const Attended<T>& out) {
   const Graph& graph = attention.quadrature.graph;
-  const auto announce = [=](int64_t i) __attribute__((always_inline)) {
-    fetch(attention, attention.source, i);
-  };
   parallel_rows(graph, threads_for(edge_count(graph), 1024), [&](int64_t, const Graph& rows) {
     Run<T> run(attention);
     typename Run<T>::PerEdge score, share;
-    for_nearby_rows(rows, [&](int64_t row) {
-      for (int64_t edge = graph.ptr[row]; run.advance(row, edge, false, announce);) {
+    for_nearby_rows(attention, rows, out, {attention.query, out.mean}, [&](int64_t row) {
+      for (int64_t edge = graph.ptr[row]; run.advance(row, edge, false);) {
         for (int64_t head = 0; head < attention.heads; ++head) {
           const int64_t at = attention.at_query(head, row);
           const T* keys = attention.source + attention.at_source(head, 0);
@@ -95,10 +101,6 @@ void attend_backward(const Attention<T>& attention, const Attended<T>& out, cons
   const bool geometry = gradients.source_pos;
   parallel_rows(graph, gradients.parts, [&](int64_t part, const Graph& rows) {
     const AttentionGradients<T> own = own_copy(gradients, attention, part);
-    const auto announce = [=](int64_t i) __attribute__((always_inline)) {
-      fetch(attention, attention.source, i);
-      fetch<T>(attention, own.source, i);
-    };
     Run<T> run(attention);
     GeometryDeltas<T> deltas;
     typename Run<T>::PerEdge score, share, excess, delta;
@@ -131,8 +133,10 @@ void attend_backward(const Attention<T>& attention, const Attended<T>& out, cons
       }
     };
 
-    for_nearby_rows(rows, [&](int64_t row) {
-      for (int64_t edge = graph.ptr[row]; run.advance(row, edge, geometry, announce);) {
+    const auto arrays =
+        std::initializer_list<const T*>{attention.query, out.mean, grad_mean, own.query};
+    for_nearby_rows(attention, rows, out, arrays, [&](int64_t row) {
+      for (int64_t edge = graph.ptr[row]; run.advance(row, edge, geometry);) {
         for (int64_t head = 0; head < attention.heads; ++head) backward(head, row);
         if (geometry) deltas.pull_back(attention, run, row, own);
       }

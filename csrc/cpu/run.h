@@ -20,32 +20,39 @@ class Run {
 
   int size = 0;
   int64_t source[run_edges];
-  Profile profile[run_edges];
   PerEdge mantissa, exponent, term[max_terms];
 
   explicit Run(const Attention<T>& attention) : attention_(attention) {}
 
-  // Takes the row's next edges, leaves out those that do not count, and says whether there were
-  // any. It calls announce(source) for each, so that its data can be on the way.
-  template <class Announce>
-  bool advance(int64_t row, int64_t& edge, bool keep_weightless, Announce announce) {
+  // Takes the row's next edges, and says whether there were any. Those without weight, and those
+  // that fill the last vector, get a zero mantissa and read the data of one that counts.
+  bool advance(int64_t row, int64_t& edge, bool read_weightless) {
     const Graph graph = attention_.quadrature.graph;
-    for (size = 0; size == 0 && edge < graph.ptr[row + 1];) {
+    while (edge < graph.ptr[row + 1]) {
       size = static_cast<int>(std::min<int64_t>(run_edges, graph.ptr[row + 1] - edge));
-      for (int e = 0; e < size; ++e) source[e] = graph.source(row, edge + e);
+      const int edges = padded<T>(size);
+      std::copy_n(graph.index + edge, size, source);
+      std::fill(source + size, source + edges, source[0]);
       edge += size;
-      double squared[run_edges] = {};
-      measure(row, squared);
-      weigh(row, squared, keep_weightless, announce);
+      double squared[run_edges];
+      measure(row, edges, squared);
+      weigh(edges, squared);
+
+      const double limit = attention_.quadrature.balls.radius * attention_.quadrature.balls.radius;
+      const auto counts = [&](int e) {
+        return read_weightless ? !(squared[e] > limit) : mantissa[e] != 0;
+      };
+      int first = 0;
+      while (first < size && !counts(first)) ++first;
+      if (first == size) continue;
+      const int64_t stride = attention_.at_source(0, 1), stand_in = source[first];
+      for (int e = 0; e < edges; ++e) {
+        const int64_t own = source[e];
+        start_[e] = (counts(e) ? own : stand_in) * stride;
+      }
+      return true;
     }
-    // The last vector is filled with weightless copies of the first edge.
-    for (int e = size; e < padded<T>(size); ++e) {
-      start_[e] = start_[0];
-      mantissa[e] = Coefficient<T>{}.mantissa;
-      exponent[e] = Coefficient<T>{}.exponent;
-      for (int k = 0; k < attention_.terms; ++k) term[k][e] = 0;
-    }
-    return size > 0;
+    return false;
   }
 
   // out[e] = vector . (the source's channels in `array`, terms). Here and below, `array` begins at
@@ -125,50 +132,44 @@ class Run {
 
  private:
   // The position terms and the squared distances, an axis at a time so that they vectorise.
-  void measure(int64_t row, double* squared) {
+  void measure(int64_t row, int edges, double* squared) {
     const Balls balls = attention_.quadrature.balls;
-    const double scale = balls.inverse_length();
-    const int edges = size;
+    const double scale = balls.inverse_length(), limit = balls.radius * balls.radius;
     for (int axis = 0; axis < balls.dim; ++axis) {
       PerEdge& scaled = term[attention_.terms ? axis : 0];
       for (int e = 0; e < edges; ++e) {
         const double offset = balls.offset(source[e], row, axis);
-        squared[e] += offset * offset;
+        squared[e] = axis ? squared[e] + offset * offset : offset * offset;
         scaled[e] = static_cast<T>(offset * scale);
       }
     }
-    for (int e = 0; attention_.terms && e < edges; ++e) {
-      term[balls.dim][e] = static_cast<T>(squared[e] * scale * scale);
+    int near_edge = 0;
+    PerEdge& scaled = term[attention_.terms ? balls.dim : 0];
+    for (int e = 0; e < edges; ++e) {
+      scaled[e] = static_cast<T>(squared[e] * scale * scale);
+      near_edge += std::fabs(squared[e] - limit) < 1e-12 * limit;
     }
+    // There the rounding of the sum decides, so it must be the one that all back ends use.
+    for (int e = 0; near_edge && e < edges; ++e)
+      squared[e] = balls.squared_distance(source[e], row);
+    std::fill(squared + size, squared + edges, INFINITY);
   }
 
-  template <class Announce>
-  void weigh(int64_t row, const double* squared, bool keep_weightless, Announce announce) {
+  void weigh(int edges, const double* squared) {
+    double weight[run_edges];
     const Quadrature quadrature = attention_.quadrature;
-    const double near_edge = quadrature.balls.radius * quadrature.balls.radius * (1 - 1e-12);
-    const double scale = quadrature.balls.inverse_length();
-    const int64_t stride = attention_.at_source(0, 1);
-    int kept = 0;
-    for (int e = 0, edges = size; e < edges; ++e) {
-      const int64_t i = source[e];
-      // There the rounding of the sum decides, so it must be the one that all back ends use.
-      double distance = squared[e];
-      if (distance > near_edge) [[unlikely]] {
-        distance = quadrature.balls.squared_distance(i, row);
-        if (!quadrature.balls.contains(distance)) continue;
-      }
-      profile[kept] = mollify(quadrature.mollifier, distance * scale * scale);
-      const auto coefficient = Coefficient<T>::of(quadrature.quad_weight[i] * profile[kept].value);
-      if (coefficient.mantissa == 0 && !keep_weightless) continue;
-      announce(i);
-      source[kept] = i;
-      start_[kept] = i * stride;
-      mantissa[kept] = coefficient.mantissa;
-      exponent[kept] = coefficient.exponent;
-      for (int k = 0; kept < e && k < attention_.terms; ++k) term[k][kept] = term[k][e];
-      ++kept;
+    for (int e = 0; e < edges; ++e) {
+      const double own = quadrature.quad_weight[source[e]];
+      weight[e] = quadrature.balls.contains(squared[e]) ? own : 0;
     }
-    size = kept;
+    if (quadrature.mollifier != Mollifier::none) {
+      for (int e = 0; e < size; ++e) weight[e] *= quadrature.profile(squared[e]).value;
+    }
+    for (int e = 0; e < edges; ++e) {
+      const auto coefficient = Coefficient<T>::of(weight[e]);
+      mantissa[e] = coefficient.mantissa;
+      exponent[e] = coefficient.exponent;
+    }
   }
 
   // Calls task(first channel, count). For a whole vector the count is known at compile time.
