@@ -1,0 +1,122 @@
+"""Derivatives of a callable in its query points, by automatic differentiation.
+
+Row ``j`` of the output ``u`` depends on query ``j`` alone. So one backward pass from a seed ``v``
+gives ``Σ v ∂u`` at every query, summed over functions and channels, and a second gives
+``Σ v ∂∂u``. Both are linear in ``v``, and their gradients in ``v`` are the terms of the sums. The
+number of passes depends on the number of axes, and not on that of the functions.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pygno.calculus.result import Derivatives
+from pygno.ops.derivatives import query_derivatives
+from pygno.ops.samples import can_read
+
+
+def differentiate_callable(f: Callable[[Tensor], Tensor], query: Tensor, order: int) -> Derivatives:
+    is_tracked = torch.is_grad_enabled()
+    is_final = not (is_tracked and query.requires_grad)
+    with _recording():
+        # A copy, because f may also hold the caller's tensor as its sources.
+        leaf = query.detach().clone().requires_grad_() if is_final else query.clone()
+        with query_derivatives(leaf, order, is_final=is_final):
+            value = f(leaf)
+        _check_output(value, leaf)
+        is_single = value.numel() == len(leaf)
+        seed = torch.ones_like(value, requires_grad=True)
+        summed = _pull_back(value, leaf, seed)
+    if order > 1 or not is_single:
+        _check_twice_differentiable(summed)
+    _check_rows(value, leaf, summed)
+
+    @cache
+    def summed_second(axis: int) -> Tensor:
+        return _pull_back(summed[:, axis], leaf)
+
+    def partial(*axes: int) -> Tensor:
+        with _recording():
+            total = (summed if len(axes) == 1 else summed_second(axes[0]))[:, axes[-1]]
+            if is_single:
+                out = total.view_as(value).to(value.dtype)
+            else:
+                out = _pull_back(total, seed, create_graph=is_tracked)
+        return out if is_tracked else out.detach()
+
+    return Derivatives(value if is_tracked else value.detach(), leaf.shape[1], order, partial)
+
+
+@contextmanager
+def _recording() -> Iterator[None]:
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def _pull_back(
+    out: Tensor, x: Tensor, seed: Tensor | None = None, create_graph: bool = True
+) -> Tensor:
+    """The gradient of ``(seed * out).sum()`` in ``x``; zero if ``out`` does not depend on it."""
+    if not out.requires_grad:
+        return torch.zeros_like(x)
+    seed = torch.ones_like(out) if seed is None else seed
+    (grad,) = torch.autograd.grad(
+        out, x, seed, retain_graph=True, create_graph=create_graph, allow_unused=True
+    )
+    return torch.zeros_like(x) if grad is None else grad
+
+
+def _check_output(value: Any, query: Tensor) -> None:
+    if not isinstance(value, Tensor) or not value.is_floating_point():
+        found = getattr(value, "dtype", type(value).__name__)
+        raise TypeError(f"f must return one floating-point tensor, not {found}.")
+    if value.dim() < 2 or value.shape[-2] != len(query):
+        raise ValueError(
+            f"f must return [..., {len(query)}, channels], a row for each query, not "
+            f"{list(value.shape)}. For one channel, add an axis with .unsqueeze(-1)."
+        )
+
+
+def _check_twice_differentiable(gradient: Tensor) -> None:
+    """Autograd would take what lies behind a ``once_differentiable`` for a constant."""
+    seen, nodes = set(), [gradient.grad_fn]
+    while nodes:
+        node = nodes.pop()
+        if node is None or node in seen:
+            continue
+        if node.name() == "torch::autograd::Error":
+            raise ValueError(
+                "f uses an operation whose backward pass cannot be differentiated again. "
+                "Replace it with torch's own operations."
+            )
+        seen.add(node)
+        nodes += [parent for parent, _ in node.next_functions]
+
+
+def _check_rows(value: Tensor, query: Tensor, summed: Tensor) -> None:
+    """If the rows are independent, scaling a row's seed scales that row's gradient.
+
+    The scales are powers of two, so both passes round alike.
+    """
+    if len(query) < 2 or value.numel() == 0 or not can_read(query):
+        return
+    own = torch.Generator().manual_seed(0)
+    scale = torch.tensor([1.0, -1.0, 2.0, -2.0], device="cpu")
+    scale = scale[torch.randint(4, (len(query), 1), generator=own, device="cpu")]
+    scale[:2, 0] = torch.tensor([1.0, -1.0], device="cpu")
+    with torch.no_grad():
+        probe = _pull_back(value, query, scale.to(value).expand_as(value), create_graph=False)
+        mismatch = (probe / scale.to(probe) - summed).nan_to_num(0, 0, 0).abs().max()
+        extent = (query.amax(0) - query.amin(0)).max()
+        size = value.nan_to_num(0, 0, 0).abs().max() * (value.numel() / len(query))
+        rounding = 16 * torch.finfo(value.dtype).eps * torch.where(extent > 0, size / extent, 0)
+        if mismatch > 1e-3 * summed.nan_to_num(0, 0, 0).abs().max() + rounding:
+            raise ValueError(
+                "a row of f's output depends on other queries than its own, so it has no "
+                "derivative at a point. Pass the queries apart from the sources, as in "
+                "layer(x, (pos, query), quad_weight), and take no statistics over them."
+            )
