@@ -35,15 +35,15 @@ def read(path: Path) -> Contents:
         raise Unreadable("it does not hold as many markers as NMARK= declares.")
 
     contents = Contents(_points(sections[keys.index("NPOIN")], int(values["NDIME"])))
-    parts, marker = [], ""
+    blocks, marker = [], ""
     for key, value, body in sections:
         if key == "MARKER_TAG":
             marker = value.strip()
         elif key in ("NELEM", "MARKER_ELEMS"):
-            parts.append(_cells((key, value, body)))
+            blocks.append(_cells((key, value, body)))
             if key == "MARKER_ELEMS":
-                contents.add_to_group(marker, parts[-1].nodes.numpy())
-    contents.cells = wedges_turned(Cells(*map(torch.cat, zip(*parts, strict=True))))
+                contents.add_to_group(marker, blocks[-1].nodes.numpy())
+    contents.cells = wedges_turned(Cells(*map(torch.cat, zip(*blocks, strict=True))))
     return contents
 
 

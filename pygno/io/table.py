@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
     delimiter: str
     names: list[str]  # empty if there is no header
     width: int
-    count: int | None = None  # of the points, if a line above them gives it
+    declared: int | None = None  # of the points, if a line above them gives it
 
 
 def read(path: Path) -> Contents:
@@ -120,8 +120,8 @@ def _layout(lines: Iterable[str]) -> _Layout:
                 if all(is_number(cell) for cell in cells[:2]):
                     _check_no_header(above, delimiter, len(cells))
                     last = above[-1][1].strip() if above else ""
-                    count = int(last) if last.isdecimal() else None
-                    return _Layout(number, delimiter, [], len(cells), count)
+                    declared = int(last) if last.isdecimal() else None
+                    return _Layout(number, delimiter, [], len(cells), declared)
                 break
         above.append((number, line))
     shown = next((line for _, line in above if not _COMMENT.match(line)), "").strip()[:80]
@@ -194,8 +194,10 @@ def _unnamed(path: Path, layout: _Layout) -> Contents:
     axes = list(range(min(width, 3)))
     columns = _columns(path, layout, axes)
     contents = Contents(np.column_stack([columns[i] for i in axes]))
-    if layout.count not in (None, len(contents.points)):
-        raise Unreadable(f"it declares {layout.count} points, but {len(contents.points)} follow.")
+    if layout.declared not in (None, len(contents.points)):
+        raise Unreadable(
+            f"it declares {layout.declared} points, but {len(contents.points)} follow."
+        )
     if width > 3:
         contents.notes.append("left out the columns after the third: add a header that names all")
     elif not is_xyz:

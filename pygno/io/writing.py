@@ -12,7 +12,7 @@ from pygno.cells.elements import family_name
 from pygno.cells.storage import blocks
 from pygno.io import native
 from pygno.io.contents import Contents, MeshError
-from pygno.io.exporting import check_single, to_contents
+from pygno.io.exporting import as_array, check_single, to_contents
 from pygno.io.formats import describe_fault, format_of, suffix_of
 from pygno.io.importing import warn_of
 from pygno.io.reading import parse
@@ -58,6 +58,9 @@ def write(path: str | os.PathLike[str], data: Data) -> None:
 
 def _export(draft: Path, data: Data) -> list[str]:
     writer, contents = format_of(draft), to_contents(data)
+    holds_cells = getattr(writer, "HOLDS_CELLS", True)
+    if not holds_cells and "quad_weight" in data:  # The points alone would get other weights.
+        contents.point_fields["quad_weight"] = as_array(data.quad_weight)
     try:
         writer.write(draft, contents)
         kept = parse(draft)
@@ -72,7 +75,7 @@ def _export(draft: Path, data: Data) -> list[str]:
         ) from error
     assert isinstance(kept, Contents)
     kept.masks_to_groups()
-    _compare(contents, kept, holds_cells=getattr(writer, "HOLDS_CELLS", True))
+    _compare(contents, kept, holds_cells)
     return contents.notes
 
 

@@ -61,6 +61,12 @@ def test_a_cloud_keeps_its_weights(tmp_path, suffix):
     assert_same(cloud, read(tmp_path / f"a{suffix}"))
 
 
+def test_a_table_keeps_the_weights_of_the_cells_that_it_loses(tmp_path):
+    with pytest.warns(UserWarning, match="left out the cells"):
+        write(tmp_path / "a.csv", from_cells(POS, CELLS))
+    assert_allclose(read(tmp_path / "a.csv").quad_weight * 12, [3, 5, 5, 3, 2], rtol=1e-6)
+
+
 @pytest.mark.parametrize("suffix", [".obj", ".off", ".su2", ".inp", ".bdf", ".mesh", ".meshb"])
 def test_formats_without_fields_say_so(tmp_path, capfd, suffix):
     with pytest.warns(UserWarning, match="left out 'u'"):
