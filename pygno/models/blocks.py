@@ -42,21 +42,12 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, geometry: Geometry, source: Tensor | None = None) -> Tensor:
         """With ``source``, ``x`` is at the queries and attends to that."""
-        x = x + geometry.apply(
-            self.mixer, self.norm(x) if source is None else (source, self.norm(x))
-        )
+        if source is None:
+            values: Points = self.norm(x)
+        else:  # Without parameters, which a mixer that reads no queries would leave unused.
+            values = self.norm(source), nn.functional.layer_norm(x, x.shape[-1:])
+        x = x + geometry.apply(self.mixer, values)
         return x + self.mlp(x)
-
-
-class Decoder(nn.Module):
-    """A block in which features of the queries' coordinates attend to a function."""
-
-    def __init__(self, block: Block, features: int, channels: int) -> None:
-        super().__init__()
-        self.lift, self.norm, self.block = mlp(features, channels), nn.LayerNorm(channels), block
-
-    def forward(self, source: Tensor, features: Tensor, geometry: Geometry) -> Tensor:
-        return self.block(self.lift(features), geometry, self.norm(source))
 
 
 def mlp(inputs: int, channels: int) -> nn.Sequential:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 
 from pygno import nn as layers
-from pygno.models.blocks import Block, Decoder, Geometry, mlp, reset_children
+from pygno.models.blocks import Block, Geometry, mlp, reset_children
 from pygno.nn.kernels import Coordinates
 from pygno.nn.layer import check_choice, check_count, check_dim, check_weights, without_voids
 from pygno.nn.linear_attention import FORMS
@@ -93,12 +93,12 @@ class TransformerNO(nn.Module):
         self.blocks = nn.ModuleList(
             block(mixer, "mixer") for _ in range(check_count(depth, "depth"))
         )
-        self.decoder = None
+        self.query_lift = self.decoder = None
         if decoder is True:
             is_codomain = isinstance(self.blocks[0].mixer, layers.CodomainAttention)
             decoder = "galerkin" if is_codomain else mixer
         if decoder is not False:
-            self.decoder = Decoder(block(decoder, "decoder"), features, channels)
+            self.query_lift, self.decoder = mlp(features, channels), block(decoder, "decoder")
         self.project = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, out_channels))
 
     def reset_parameters(self) -> None:
@@ -131,7 +131,9 @@ class TransformerNO(nn.Module):
         if query_pos is not None:
             geometry = Geometry((data.pos, query_pos), weight, batch)
             features = self._features(query_pos)
-        return self.project(x if self.decoder is None else self.decoder(x, features, geometry))
+        if self.query_lift is not None and self.decoder is not None:
+            x = self.decoder(self.query_lift(features), geometry, source=x)
+        return self.project(x)
 
     @property
     def _dtype(self) -> torch.dtype:

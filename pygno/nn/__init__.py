@@ -11,7 +11,6 @@ from pygno.nn.encodings import (
 from pygno.nn.gno_conv import GNOConv
 from pygno.nn.linear_attention import LinearAttention
 from pygno.nn.local_attention import LocalAttention
-from pygno.nn.local_attention import LocalAttention
 from pygno.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
 from pygno.nn.patch_attention import PatchAttention
 from pygno.nn.slice_attention import SliceAttention
@@ -25,7 +24,6 @@ __all__ = [
     "InstanceNorm",
     "LayerNorm",
     "LinearAttention",
-    "LocalAttention",
     "LocalAttention",
     "PatchAttention",
     "PeriodicEncoding",

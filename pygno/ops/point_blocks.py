@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from pygno.ops.backend import is_transformed
 
 # The values in a block. A GPU needs more to hide its launches.
-BLOCK_VALUES, GPU_BLOCK_VALUES = 2**18, 2**25
+BLOCK_VALUES, GPU_BLOCK_VALUES = 2**19, 2**25
 LEAST_POINTS = 1024
 
 Blocks = Sequence[Sequence[Tensor]]

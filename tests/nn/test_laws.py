@@ -16,6 +16,7 @@ from pygno.nn import (
     InstanceNorm,
     LayerNorm,
     LinearAttention,
+    LocalAttention,
     PatchAttention,
     RotaryEncoding,
     SliceAttention,
@@ -62,6 +63,8 @@ LAYERS = {
     "slice": lambda: SliceAttention(6, 2, slices=5),
     "codomain": lambda: CodomainAttention(12, 2, 3),
     "patch": lambda: PatchAttention(6, 2, 2, patches=(3, 4), period=(1, None)),
+    "local": lambda: LocalAttention(6, 2, 2, 0.3),
+    "smooth local": lambda: LocalAttention(6, 3, 2, 0.3, mollifier="quartic", period=1),
     "instance norm": lambda: InstanceNorm(3),
     "group norm": lambda: GroupNorm(6, 2),
     "layer norm": lambda: LayerNorm(3),
@@ -71,6 +74,7 @@ LAYERS = {
     "linear transformer": lambda: transformer("fourier", decoder="normalized"),
     "codomain transformer": lambda: transformer("codomain"),
     "patch transformer": lambda: transformer("patch", decoder=False),
+    "local transformer": lambda: transformer("local", radius=0.3),
 }
 
 
