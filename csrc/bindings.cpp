@@ -63,21 +63,24 @@ Messages<T> unpack(const GraphArgs& graph, const Array<T>& x) {
   return {unpack(graph), x.data(), extent(x, 1), extent(x, 2)};
 }
 
-using QuadratureArgs = std::tuple<GraphArgs, BallsArgs, Array<double>, int>;
+using QuadratureArgs = std::tuple<GraphArgs, BallsArgs, Array<double>, int, Optional<double>>;
 
 Quadrature unpack(const QuadratureArgs& args) {
-  const auto& [graph, balls, quad_weight, mollifier] = args;
-  return {unpack(graph), unpack(balls), quad_weight.data(), static_cast<Mollifier>(mollifier)};
+  const auto& [graph, balls, quad_weight, kind, table] = args;
+  return {unpack(graph),
+          unpack(balls),
+          quad_weight.data(),
+          {static_cast<Mollifier::Kind>(kind), data(table)}};
 }
 
 template <class T>
 using IntegralArgs = std::tuple<QuadratureArgs, Array<double>, Array<T>, std::vector<int>,
-                                Optional<T>, Optional<T>, Array<T>, int>;
+                                Optional<T>, Optional<T>, Array<T>, int, int>;
 
 template <class T>
 Integral<T> unpack(const IntegralArgs<T>& args, int64_t first_row, int64_t rows) {
   const auto& [quadrature, scale, parameters, widths, source_term, query_term, features,
-               contraction] = args;
+               contraction, order] = args;
   Integral<T> integral{unpack(quadrature),
                        scale.data(),
                        make_mlp<T>(parameters.data(), widths),
@@ -87,7 +90,8 @@ Integral<T> unpack(const IntegralArgs<T>& args, int64_t first_row, int64_t rows)
                        extent(features, 0),
                        extent(features, 1),
                        extent(features, 2),
-                       static_cast<Contraction>(contraction)};
+                       static_cast<Contraction>(contraction),
+                       order};
   integral.quadrature.graph.begin = first_row;
   integral.quadrature.graph.end = first_row + rows;
   return integral;
@@ -205,9 +209,9 @@ void bind_kernels(nb::module_& module) {
              const Array<int64_t>& source, const Optional<int64_t>& query) {
             list_neighbors(unpack(balls), unpack(list), ptr.data(), source.data(), data(query));
           });
-  bind<2>(module, "normalizing_scale",
-          [](const QuadratureArgs& quadrature, const Array<double>& scale) {
-            normalizing_scale(unpack(quadrature), scale.data());
+  bind<3>(module, "normalizing_scale",
+          [](const QuadratureArgs& quadrature, int order, const Array<double>& scale) {
+            normalizing_scale(unpack(quadrature), order, scale.data());
           });
   bind_typed<float>(module);
   bind_typed<double>(module);

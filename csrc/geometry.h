@@ -1,5 +1,5 @@
-// Distances and mollifiers. They are float64 whatever the dtype of the features, so that every
-// back end agrees on which sources lie in a ball, and tiny coefficients do not underflow.
+// Distances. They are float64 whatever the dtype of the features, so that every back end agrees on
+// which sources lie in a ball.
 #pragma once
 
 #include <cmath>
@@ -56,35 +56,5 @@ struct Balls {
   // The factor that makes offsets of order one.
   PYGNO_SHARED double inverse_length() const { return std::isinf(radius) ? 1 : 1 / radius; }
 };
-
-// In the order of MOLLIFIERS in pygno/ops/mollifiers.py.
-enum class Mollifier { none, bump, octic, quartic, cosine };
-
-struct Profile {
-  double value, slope;
-};
-
-// A mollifier and its derivative as functions of q = (distance / radius)^2, for q <= 1.
-PYGNO_SHARED inline Profile mollify(Mollifier mollifier, double q) {
-  constexpr double pi = 3.14159265358979323846;
-  const double gap = 1 - q;
-  if (mollifier == Mollifier::none) return {1, 0};
-  if (gap <= 0) return {0, 0};
-  switch (mollifier) {
-    case Mollifier::bump: {
-      const double value = gap > 0.002 ? std::exp(1 - 1 / gap) : 0;
-      return {value, -value / (gap * gap)};
-    }
-    case Mollifier::octic:
-      return {gap * gap * gap * (1 + 3 * q), -12 * q * gap * gap};
-    case Mollifier::quartic:
-      return {gap * gap, -2 * gap};
-    default: {
-      const double angle = pi / 2 * std::sqrt(q), cosine = std::cos(angle);
-      const double sinc = angle == 0 ? 1 : std::sin(angle) / angle;
-      return {cosine * cosine, -pi * pi / 4 * cosine * sinc};
-    }
-  }
-}
 
 }  // namespace pygno

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "geometry.h"
+#include "mollifier.h"
 
 namespace pygno {
 
@@ -81,7 +82,7 @@ struct Quadrature {
   // The mollifier on an edge whose ends are this far apart; zero outside the ball.
   PYGNO_SHARED Profile profile(double squared_distance) const {
     if (!balls.contains(squared_distance)) return {0, 0};
-    return mollify(mollifier, squared_distance * balls.inverse_length() * balls.inverse_length());
+    return mollifier(squared_distance * balls.inverse_length() * balls.inverse_length());
   }
 
   // The coefficient of an edge, before scaling.
@@ -95,8 +96,14 @@ PYGNO_SHARED inline double scale_for(double total) {
   return std::fabs(total) < DBL_MIN ? 0 : 1 / total;
 }
 
-// scale[j] = scale_for(the total weight of row j).
-void normalizing_scale(const Quadrature& quadrature, double* scale);
+// A jet is a value with its derivatives in the scaled offset, up to an order of 2: the value, then
+// one for each axis a, then one for each pair a <= b. This is the number of those streams.
+constexpr int jet_streams(int dim, int order) {
+  return 1 + (order > 0 ? dim : 0) + (order > 1 ? dim * (dim + 1) / 2 : 0);
+}
+
+// scale[j] = the jet of scale_for(the total weight of row j). Only the CPU has orders above 0.
+void normalizing_scale(const Quadrature& quadrature, int order, double* scale);
 
 // How the MLP's output k meets the features f. In the order of KINDS in pygno/ops/fused.py.
 enum class Contraction {
@@ -132,13 +139,14 @@ Mlp<T> make_mlp(const T* parameters, const std::vector<int>& widths) {
 template <class T>
 struct Integral {
   Quadrature quadrature;
-  const double* scale;  // [queries]
+  const double* scale;  // [queries, streams]
   Mlp<T> mlp;
   const T* source_term;  // [sources, width[1]], optional, added to the first layer
   const T* query_term;   // [queries, width[1]], likewise
   const T* features;     // [sources, functions, channels]
   int64_t sources, functions, channels;
   Contraction contraction;
+  int order;  // above 0, each row of the output is a jet, and the geometry has no gradients
 };
 
 // Arrays that the backward pass adds to. Those that several rows touch have a leading dimension

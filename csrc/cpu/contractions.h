@@ -1,27 +1,29 @@
 // The ways in which the MLP's output meets the features; see Contraction in kernels.h.
 //
-// `forward` adds a tile's share to the output. `backward` sets the MLP's output delta, adds to the
+// `forward` adds a tile's share to the output. `backward` sets the kernel's delta, adds to the
 // gradient of the features if there is one, and gives the derivative of the loss with respect to
-// each edge's coefficient if `sensitivity` is not null.
+// each edge's coefficient if `sensitivity` is not null. They work on one stream, at which `out`
+// and `grad_out` begin.
 #pragma once
 
-#include "mlp.h"
+#include "matrix.h"
+#include "tile.h"
 
 namespace pygno {
 
 template <class T, bool Scalar>
 class ChannelwiseContraction {
  public:
-  explicit ChannelwiseContraction(const Integral<T>& integral)
+  ChannelwiseContraction(const Integral<T>& integral, int streams)
       : features_(integral.features),
         channels_(integral.channels),
         width_(integral.functions * integral.channels),
-        first_row_(integral.quadrature.graph.begin) {}
+        first_row_(integral.quadrature.graph.begin),
+        stride_(streams * width_) {}
 
-  void forward(const Tile<T>& tile, TileMlp<T>& mlp, T* out) const {
-    const View<T> kernel = mlp.output();
+  void forward(const Tile<T>& tile, View<T> kernel, T* out) const {
     tile.for_each_run([&](int first, int last) {
-      T* row = out + (tile.query[first] - first_row_) * width_;
+      T* row = out + (tile.query[first] - first_row_) * stride_;
       for (int64_t start = 0; start < width_; start += channels_) {
         for (int64_t c = 0; c < channels_; c += lanes<T>) {
           Vec<T> sum{};
@@ -35,11 +37,10 @@ class ChannelwiseContraction {
     });
   }
 
-  void backward(const Tile<T>& tile, TileMlp<T>& mlp, const T* grad_out, T* grad_features,
-                T* sensitivity, T*) const {
-    const View<T> kernel = mlp.output(), delta = mlp.output_delta();
+  void backward(const Tile<T>& tile, View<T> kernel, View<T> delta, const T* grad_out,
+                T* grad_features, T* sensitivity, T*) const {
     for (int e = 0; e < tile.size; ++e) {
-      const T* grad = grad_out + (tile.query[e] - first_row_) * width_;
+      const T* grad = grad_out + (tile.query[e] - first_row_) * stride_;
       const int64_t source = tile.source[e] * width_;
       Vec<T> total{};
       for (int64_t c = 0; c < channels_; c += lanes<T>) {
@@ -65,26 +66,27 @@ class ChannelwiseContraction {
   }
 
   const T* features_;
-  int64_t channels_, width_, first_row_;
+  int64_t channels_, width_, first_row_, stride_;
 };
 
 // With H the hidden values and F the weighted features of one row's edges, the row is H' F.
 template <class T>
 class OuterContraction {
  public:
-  explicit OuterContraction(const Integral<T>& integral)
+  OuterContraction(const Integral<T>& integral, int streams)
       : features_(integral.features),
         functions_(integral.functions),
         channels_(integral.channels),
         width_(functions_ * channels_),
         hidden_(integral.mlp.width[integral.mlp.layers]),
         first_row_(integral.quadrature.graph.begin),
+        stride_(streams * functions_),
         weighted_(tile_edges, width_ + lanes<T>),
         pulled_(tile_edges, channels_),
         grad_(hidden_ + 1, channels_),
         grad_transposed_(width_, hidden_) {}
 
-  void forward(const Tile<T>& tile, TileMlp<T>& mlp, T* out) {
+  void forward(const Tile<T>& tile, View<T> kernel, T* out) {
     for (int e = 0; e < tile.size; ++e) {
       const T* f = features_ + tile.source[e] * width_;
       for (int64_t c = 0; c < width_; c += lanes<T>) {
@@ -94,16 +96,16 @@ class OuterContraction {
     tile.for_each_run([&](int first, int last) {
       for (int64_t b = 0; b < functions_; ++b) {
         const View<T> function = weighted_.view().at(first, b * channels_);
-        product<Product::add_transposed>(mlp.output().at(first), function,
+        product<Product::add_transposed>(kernel.at(first), function,
                                          {out + block(tile.query[first], b), channels_},
                                          hidden_ + 1, last - first, channels_);
       }
     });
   }
 
-  void backward(const Tile<T>& tile, TileMlp<T>& mlp, const T* grad_out, T* grad_features,
-                T* sensitivity, T* out) {
-    forward(tile, mlp, out);
+  void backward(const Tile<T>& tile, View<T> kernel, View<T> delta, const T* grad_out,
+                T* grad_features, T* sensitivity, T* out) {
+    forward(tile, kernel, out);
     if (sensitivity) std::fill_n(sensitivity, tile.size, T{0});
     tile.for_each_run([&](int first, int last) {
       for (int64_t b = 0; b < functions_; ++b) {
@@ -111,7 +113,7 @@ class OuterContraction {
         transpose(grad, hidden_, channels_, grad_transposed_.view().at(b * channels_));
         if (!grad_features && !sensitivity) continue;
         grad_.assign(grad, hidden_ + 1, channels_);
-        product<Product::assign>(mlp.output().at(first), grad_.view(), pulled_.view().at(first),
+        product<Product::assign>(kernel.at(first), grad_.view(), pulled_.view().at(first),
                                  last - first, hidden_ + 1, channels_);
         for (int e = first; e < last; ++e) {
           const int64_t source = tile.source[e] * width_ + b * channels_;
@@ -121,19 +123,19 @@ class OuterContraction {
           }
         }
       }
-      product<Product::scale>(weighted_.view().at(first), grad_transposed_.view(),
-                              mlp.output_delta().at(first), last - first, width_, hidden_);
+      product<Product::scale>(weighted_.view().at(first), grad_transposed_.view(), delta.at(first),
+                              last - first, width_, hidden_);
     });
   }
 
  private:
   // Where the [hidden + 1, channels] matrix of a query and function starts.
   int64_t block(int64_t query, int64_t function) const {
-    return ((query - first_row_) * functions_ + function) * (hidden_ + 1) * channels_;
+    return ((query - first_row_) * stride_ + function) * (hidden_ + 1) * channels_;
   }
 
   const T* features_;
-  int64_t functions_, channels_, width_, hidden_, first_row_;
+  int64_t functions_, channels_, width_, hidden_, first_row_, stride_;
   Matrix<T> weighted_, pulled_, grad_, grad_transposed_;
 };
 

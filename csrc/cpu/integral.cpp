@@ -1,22 +1,41 @@
 // The kernel integral. Nothing outlives a tile of edges: the backward pass computes it again.
 #include "chain_rule.h"
 #include "contractions.h"
+#include "jet_mlp.h"
 #include "threads.h"
 
 namespace pygno {
 namespace {
 
-// Calls task(contraction) with the object that implements the integral's contraction.
+template <class T>
+int streams_of(const Integral<T>& integral) {
+  return jet_streams(integral.quadrature.balls.dim, integral.order);
+}
+
+// The numbers that one stream has in a row of the output.
+template <class T>
+int64_t stream_width(const Integral<T>& integral) {
+  const bool outer = integral.contraction == Contraction::outer;
+  return integral.functions * integral.channels *
+         (outer ? integral.mlp.width[integral.mlp.layers] + 1 : 1);
+}
+
+// Calls task(mlp, contraction) with the objects that implement the integral.
 template <class T, class Task>
-void with_contraction(const Integral<T>& integral, Task task) {
-  switch (integral.contraction) {
-    case Contraction::scalar:
-      return task(ChannelwiseContraction<T, true>(integral));
-    case Contraction::diagonal:
-      return task(ChannelwiseContraction<T, false>(integral));
-    case Contraction::outer:
-      return task(OuterContraction<T>(integral));
-  }
+void with_parts(const Integral<T>& integral, bool with_backward, Task task) {
+  const int streams = streams_of(integral);
+  const auto with_contraction = [&](auto&& mlp) {
+    switch (integral.contraction) {
+      case Contraction::scalar:
+        return task(mlp, ChannelwiseContraction<T, true>(integral, streams));
+      case Contraction::diagonal:
+        return task(mlp, ChannelwiseContraction<T, false>(integral, streams));
+      case Contraction::outer:
+        return task(mlp, OuterContraction<T>(integral, streams));
+    }
+  };
+  if (integral.order > 0) return with_contraction(JetMlp<T>(integral, with_backward));
+  with_contraction(TileMlp<T>(integral, with_backward));
 }
 
 // The same gradients, with each pointer moved to the copy that belongs to `part`.
@@ -35,8 +54,14 @@ Gradients<T> own_copy(Gradients<T> gradients, const Integral<T>& integral, int64
 
 }  // namespace
 
-void normalizing_scale(const Quadrature& quadrature, double* scale) {
+void normalizing_scale(const Quadrature& quadrature, int order, double* scale) {
   const Graph& graph = quadrature.graph;
+  if (order > 0) {
+    const Jets jets(quadrature.balls.dim, order);
+    return for_each_row(graph, 64, [&](int64_t row) {
+      jets.normalizing_scale(quadrature, row, scale + row * jets.streams);
+    });
+  }
   for_each_row(graph, 16, [&](int64_t row) {
     double total = 0;
     for (int64_t edge = graph.ptr[row]; edge < graph.ptr[row + 1]; ++edge) {
@@ -51,12 +76,13 @@ void integrate(const Integral<T>& integral, T* out) {
   const Graph& graph = integral.quadrature.graph;
   const int parts = threads_for(edge_count(graph), 4 * tile_edges);
   parallel_rows(graph, parts, [&](int64_t, const Graph& rows) {
-    with_contraction(integral, [&](auto contraction) {
-      TileMlp<T> mlp(integral, false);
-      for (Tile<T> tile(integral, rows); tile.advance();) {
+    with_parts(integral, false, [&](auto& mlp, auto contraction) {
+      for (Tile<T> tile(integral, rows, mlp.capacity); tile.advance();) {
         tile.prefetch_sources(integral.features);
         mlp.forward(tile);
-        contraction.forward(tile, mlp, out);
+        for (int s = 0; s < streams_of(integral); ++s) {
+          contraction.forward(tile, mlp.output(s), out + s * stream_width(integral));
+        }
       }
     });
   });
@@ -67,15 +93,18 @@ void integrate_backward(const Integral<T>& integral, const T* grad_out, const do
                         const Gradients<T>& gradients, T* out) {
   parallel_rows(integral.quadrature.graph, gradients.parts, [&](int64_t part, const Graph& rows) {
     const Gradients<T> own = own_copy(gradients, integral, part);
-    with_contraction(integral, [&](auto contraction) {
-      TileMlp<T> mlp(integral, true);
+    with_parts(integral, true, [&](auto& mlp, auto contraction) {
       T sensitivity[tile_edges];
-      for (Tile<T> tile(integral, rows); tile.advance();) {
+      for (Tile<T> tile(integral, rows, mlp.capacity); tile.advance();) {
         tile.prefetch_sources(integral.features);
         tile.prefetch_sources(own.features);
         mlp.forward(tile);
-        contraction.backward(tile, mlp, grad_out, own.features,
-                             own.source_pos ? sensitivity : nullptr, out);
+        for (int s = 0; s < streams_of(integral); ++s) {
+          const int64_t first = s * stream_width(integral);
+          contraction.backward(tile, mlp.output(s), mlp.output_delta(s), grad_out + first,
+                               own.features, own.source_pos ? sensitivity : nullptr,
+                               out ? out + first : nullptr);
+        }
         mlp.backward(tile, own);
         for (int e = 0; own.source_pos && e < tile.size; ++e) {
           add_geometry_gradients(integral, tile.source[e], tile.query[e], tile.profile[e],

@@ -9,16 +9,21 @@
 
 namespace pygno {
 
-// Level 0 is the input and level l + 1 the output of layer l. Each row of values ends in a one,
-// so that the bias and its gradient come out of the same products as the weights.
+// The linear layers, on a matrix of rows. Level 0 is the input and level l + 1 the output of layer
+// l. Each row of values ends in a number that multiplies the bias, so that the bias and its
+// gradient come out of the same products as the weights. The first rows are the tile's edges.
 template <class T>
-class TileMlp {
+class Layers {
  public:
-  TileMlp(const Integral<T>& integral, bool with_backward)
+  // The gradient of the scaled offsets, after a backward pass for that of the geometry.
+  View<T> input_delta() { return deltas_.front().view(); }
+
+ protected:
+  Layers(const Integral<T>& integral, int rows, bool with_backward)
       : integral_(integral), mlp_(integral.mlp), with_backward_(with_backward) {
     for (int level = 0; level <= mlp_.layers; ++level) {
-      values_.emplace_back(tile_edges, mlp_.width[level] + 1);
-      if (with_backward) deltas_.emplace_back(tile_edges, mlp_.width[level]);
+      values_.emplace_back(rows, mlp_.width[level] + 1);
+      if (with_backward) deltas_.emplace_back(rows, mlp_.width[level]);
     }
     for (int l = 0; l < mlp_.layers; ++l) {
       const int in = mlp_.width[l], out = mlp_.width[l + 1];
@@ -28,46 +33,10 @@ class TileMlp {
     }
   }
 
-  View<T> output() { return values_.back().view(); }
-
-  // The gradient of the last layer's output, for the caller to set before `backward`. If that
-  // layer is activated, `forward` leaves the slopes here, to be multiplied by.
-  View<T> output_delta() { return deltas_.back().view(); }
-
-  // The gradient of the scaled offsets, after `backward`, if that of the geometry was wanted.
-  View<T> input_delta() { return deltas_.front().view(); }
-
-  void forward(const Tile<T>& tile) {
-    set_offsets(tile);
-    for (int l = 0; l < mlp_.layers; ++l) {
-      product<Product::assign>(values_[l].view(), weights_[l].view(), values_[l + 1].view(),
-                               tile.size, mlp_.width[l] + 1, mlp_.width[l + 1]);
-      if (l == 0) {
-        add_term(integral_.source_term, tile.source, tile.size);
-        add_term(integral_.query_term, tile.query, tile.size);
-      }
-      if (l + 1 == mlp_.layers && integral_.contraction != Contraction::outer) break;
-      with_backward_ ? activate<true>(l + 1, tile.size) : activate<false>(l + 1, tile.size);
-    }
+  bool is_activated(int level) const {
+    return level < mlp_.layers || integral_.contraction == Contraction::outer;
   }
 
-  void backward(const Tile<T>& tile, const Gradients<T>& gradients) {
-    for (int l = mlp_.layers - 1; l >= 0; --l) {
-      const int in = mlp_.width[l], out = mlp_.width[l + 1];
-      const View<T> delta = deltas_[l + 1].view(), below = deltas_[l].view();
-      const View<T> matrix{gradients.parameters + mlp_.start(l), out};
-      product<Product::add_transposed>(values_[l].view(), delta, matrix, in + 1, tile.size, out);
-      if (l > 0) {
-        product<Product::scale>(delta, transposes_[l].view(), below, tile.size, out, in);
-      } else if (gradients.source_pos) {
-        product<Product::assign>(delta, transposes_[l].view(), below, tile.size, out, in);
-      }
-    }
-    add_term_gradient(gradients.source_term, tile.source, tile.size);
-    add_term_gradient(gradients.query_term, tile.query, tile.size);
-  }
-
- private:
   void set_offsets(const Tile<T>& tile) {
     const Balls& balls = integral_.quadrature.balls;
     const double inverse_length = balls.inverse_length();
@@ -81,20 +50,81 @@ class TileMlp {
     }
   }
 
-  void add_term(const T* term, const int64_t* node, int edges) {
-    const int width = mlp_.width[1];
-    for (int e = 0; term && e < edges; ++e) {
-      add_scaled(values_[1][e], T{1}, term + node[e] * width, width);
+  void apply(int l, const Tile<T>& tile, int rows, View<T> out) {
+    const int width = mlp_.width[l + 1];
+    product<Product::assign>(values_[l].view(), weights_[l].view(), out, rows, mlp_.width[l] + 1,
+                             width);
+    if (l > 0) return;
+    const auto add_term = [&](const T* term, const int64_t* node) {
+      for (int e = 0; term && e < tile.size; ++e)
+        add_scaled(out[e], T{1}, term + node[e] * width, width);
+    };
+    add_term(integral_.source_term, tile.source);
+    add_term(integral_.query_term, tile.query);
+  }
+
+  // What layer l's parameters and terms get from the deltas of its output.
+  void add_gradients(int l, const Tile<T>& tile, int rows, const Gradients<T>& gradients) {
+    const int width = mlp_.width[l + 1];
+    const View<T> delta = deltas_[l + 1].view(),
+                  matrix{gradients.parameters + mlp_.start(l), width};
+    product<Product::add_transposed>(values_[l].view(), delta, matrix, mlp_.width[l] + 1, rows,
+                                     width);
+    if (l > 0) return;
+    const auto add_to_term = [&](T* term, const int64_t* node) {
+      for (int e = 0; term && e < tile.size; ++e)
+        add_scaled(term + node[e] * width, T{1}, delta[e], width);
+    };
+    add_to_term(gradients.source_term, tile.source);
+    add_to_term(gradients.query_term, tile.query);
+  }
+
+  template <Product Kind>
+  void pull_back(int l, int rows) {
+    product<Kind>(deltas_[l + 1].view(), transposes_[l].view(), deltas_[l].view(), rows,
+                  mlp_.width[l + 1], mlp_.width[l]);
+  }
+
+  const Integral<T>& integral_;
+  const Mlp<T>& mlp_;
+  bool with_backward_;
+  std::vector<Matrix<T>> weights_, transposes_, values_, deltas_;
+};
+
+template <class T>
+class TileMlp : public Layers<T> {
+  using Layers<T>::mlp_, Layers<T>::values_, Layers<T>::deltas_;
+
+ public:
+  static constexpr int capacity = tile_edges;
+
+  TileMlp(const Integral<T>& integral, bool with_backward)
+      : Layers<T>(integral, capacity, with_backward) {}
+
+  View<T> output(int /* stream */) { return values_.back().view(); }
+
+  // The gradient of the last layer's output, for the caller to set before `backward`. If that
+  // layer is activated, `forward` leaves factors here, to be multiplied by.
+  View<T> output_delta(int /* stream */) { return deltas_.back().view(); }
+
+  void forward(const Tile<T>& tile) {
+    this->set_offsets(tile);
+    for (int l = 0; l < mlp_.layers; ++l) {
+      this->apply(l, tile, tile.size, values_[l + 1].view());
+      if (!this->is_activated(l + 1)) break;
+      this->with_backward_ ? activate<true>(l + 1, tile.size) : activate<false>(l + 1, tile.size);
     }
   }
 
-  void add_term_gradient(T* gradient, const int64_t* node, int edges) {
-    const int width = mlp_.width[1];
-    for (int e = 0; gradient && e < edges; ++e) {
-      add_scaled(gradient + node[e] * width, T{1}, deltas_[1][e], width);
+  void backward(const Tile<T>& tile, const Gradients<T>& gradients) {
+    for (int l = mlp_.layers - 1; l >= 0; --l) {
+      this->add_gradients(l, tile, tile.size, gradients);
+      if (l > 0) this->template pull_back<Product::scale>(l, tile.size);
     }
+    if (gradients.source_pos) this->template pull_back<Product::assign>(0, tile.size);
   }
 
+ private:
   template <bool KeepSlopes>
   void activate(int level, int edges) {
     const int width = mlp_.width[level];
@@ -105,11 +135,6 @@ class TileMlp {
     }
     for (int e = 0; e < edges; ++e) values[e][width] = 1;
   }
-
-  const Integral<T>& integral_;
-  const Mlp<T>& mlp_;
-  bool with_backward_;
-  std::vector<Matrix<T>> weights_, transposes_, values_, deltas_;
 };
 
 }  // namespace pygno

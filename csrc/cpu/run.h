@@ -162,7 +162,7 @@ class Run {
       const double own = quadrature.quad_weight[source[e]];
       weight[e] = quadrature.balls.contains(squared[e]) ? own : 0;
     }
-    if (quadrature.mollifier != Mollifier::none) {
+    if (quadrature.mollifier.kind != Mollifier::none) {
       for (int e = 0; e < size; ++e) weight[e] *= quadrature.profile(squared[e]).value;
     }
     for (int e = 0; e < edges; ++e) {

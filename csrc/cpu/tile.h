@@ -18,14 +18,18 @@ class Tile {
   T coefficient[tile_edges];
   Profile profile[tile_edges];
 
-  Tile(const Integral<T>& integral, const Graph& rows)
-      : integral_(integral), rows_(rows), row_(rows.begin), edge_(rows.ptr[rows.begin]) {}
+  Tile(const Integral<T>& integral, const Graph& rows, int capacity)
+      : integral_(integral),
+        rows_(rows),
+        capacity_(capacity),
+        row_(rows.begin),
+        edge_(rows.ptr[rows.begin]) {}
 
   // Moves on to the next edges, and says whether there were any.
   bool advance() {
     const Quadrature& quadrature = integral_.quadrature;
     const int64_t end = rows_.ptr[rows_.end];
-    for (size = 0; size < tile_edges && edge_ < end; ++edge_) {
+    for (size = 0; size < capacity_ && edge_ < end; ++edge_) {
       if (!rows_.consecutive && edge_ + tile_edges < end) {
         const int64_t upcoming = rows_.index[edge_ + tile_edges];
         prefetch(quadrature.balls.source_pos + upcoming * quadrature.balls.dim, 1);
@@ -38,8 +42,11 @@ class Tile {
       source[size] = i;
       query[size] = row_;
       profile[size] = quadrature.profile(squared);
-      coefficient[size] =
-          static_cast<T>(quadrature.quad_weight[i] * profile[size].value * integral_.scale[row_]);
+      // Jets carry their coefficients themselves.
+      coefficient[size] = integral_.order > 0
+                              ? 1
+                              : static_cast<T>(quadrature.quad_weight[i] * profile[size].value *
+                                               integral_.scale[row_]);
       ++size;
     }
     return size > 0;
@@ -64,6 +71,7 @@ class Tile {
  private:
   const Integral<T>& integral_;
   Graph rows_;
+  int capacity_;
   int64_t row_, edge_;
 };
 

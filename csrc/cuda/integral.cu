@@ -61,6 +61,7 @@ __global__ void __launch_bounds__(block_threads, 1)
 // Fills the device with blocks, and then adds up the rows that they split, if there is an output.
 template <class T, class Kernel, class... Args>
 void run(Kernel kernel, bool backward, const Integral<T>& integral, T* out, const Args&... args) {
+  if (integral.order > 0) throw std::invalid_argument("the GPU has no jets");
   if (integral.functions == 0) return;
   const int device = current_stream().device;
   const Layout layout = plan_layout(integral.mlp, integral.channels, integral.contraction, backward,

@@ -117,7 +117,8 @@ void edge_dot(const Messages<T>& messages, const T* y, T* out) {
          lanes_for(messages.channels), y, out);
 }
 
-void normalizing_scale(const Quadrature& quadrature, double* scale) {
+void normalizing_scale(const Quadrature& quadrature, int order, double* scale) {
+  if (order > 0) throw std::invalid_argument("the GPU has no jets");
   const int64_t rows = quadrature.graph.end;
   reduce_rows(quadrature.graph, EdgeWeight{quadrature}, 1, 0.0, Plus{}, scale);
   launch(invert_totals_kernel, blocks_for(rows), 0, scale, rows);

@@ -11,8 +11,10 @@ from pygno.nn.encodings import (
 from pygno.nn.gno_conv import GNOConv
 from pygno.nn.linear_attention import LinearAttention
 from pygno.nn.local_attention import LocalAttention
+from pygno.nn.local_conv import LocalConv
 from pygno.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
 from pygno.nn.patch_attention import PatchAttention
+from pygno.nn.radii import MultiRadius, VaryingRadius
 from pygno.nn.slice_attention import SliceAttention
 
 __all__ = [
@@ -25,10 +27,13 @@ __all__ = [
     "LayerNorm",
     "LinearAttention",
     "LocalAttention",
+    "LocalConv",
+    "MultiRadius",
     "PatchAttention",
     "PeriodicEncoding",
     "RandomFourierEncoding",
     "RotaryEncoding",
     "SinusoidalEncoding",
     "SliceAttention",
+    "VaryingRadius",
 ]

@@ -17,9 +17,12 @@ from pygno.nn import (
     LayerNorm,
     LinearAttention,
     LocalAttention,
+    LocalConv,
+    MultiRadius,
     PatchAttention,
     RotaryEncoding,
     SliceAttention,
+    VaryingRadius,
 )
 
 EVERYTHING = ("source_pos", "source_x", "query_pos", "query_x")
@@ -55,6 +58,11 @@ LAYERS = {
     "nonlinear": lambda: GNOConv(3, 4, 2, 0.3, kernel="full", kernel_inputs=EVERYTHING),
     "general": lambda: GNOConv(3, 4, 2, 0.3, kernel_inputs=EVERYTHING, multiply=False),
     "own kernel": lambda: GNOConv(3, 4, 2, 0.3, kernel=own_kernel(), kernel_inputs=["source_x"]),
+    "local conv": lambda: LocalConv(3, 4, 2, 0.3, degree=2, mollifier="quartic", bias=True),
+    "isotropic conv": lambda: LocalConv(3, 3, 2, 0.3, basis="isotropic", groups=3, period=1),
+    "from conv": lambda: LocalConv.from_conv(nn.Conv2d(3, 2, (3, 2)), (0.1, 0.08)),
+    "varying radius": lambda: VaryingRadius(LocalAttention(4, 2, 2, 0.3), lambda y: 0.2 + y[:, 0]),
+    "multi radius": lambda: MultiRadius(GNOConv(3, 4, 2, 0.3, hidden=(8,)), [0.2, 0.4]),
     "attention": lambda: Attention(6, 2),
     "rotary attention": lambda: Attention(10, 2, rotary=RotaryEncoding(2, 1)),
     "galerkin": lambda: LinearAttention(6, 2),
