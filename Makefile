@@ -69,9 +69,10 @@ WHEELS = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pygno/$(shell $(VENV)/bin/python
 	"import sys, importlib.metadata as m; print(sys.implementation.cache_tag, m.version('torch'), sep='-')")
 
 $(VENV)/.extensions: constraints.txt | $(VENV)/.installed
-	for name in torch_cluster torch_scatter; do \
-		ls $(WHEELS)/$$name-*.whl || $(PIP) wheel --constraint constraints.txt --no-deps \
-			--no-build-isolation --no-cache-dir --wheel-dir $(WHEELS) $$name || exit 1; \
-	done
+	$(MAKE) --jobs=2 wheel-torch_cluster wheel-torch_scatter
 	$(INSTALL) --no-deps $(WHEELS)/*.whl
 	touch $@
+
+wheel-%:
+	ls $(WHEELS)/$*-*.whl || $(PIP) wheel --constraint constraints.txt --no-deps \
+		--no-build-isolation --no-cache-dir --wheel-dir $(WHEELS) $*
