@@ -12,6 +12,7 @@ from pygno.nn.gno_conv import GNOConv
 from pygno.nn.linear_attention import LinearAttention
 from pygno.nn.local_attention import LocalAttention
 from pygno.nn.local_conv import LocalConv
+from pygno.nn.mollifier import Mollifier
 from pygno.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
 from pygno.nn.patch_attention import PatchAttention
 from pygno.nn.radii import MultiRadius, VaryingRadius
@@ -28,6 +29,7 @@ __all__ = [
     "LinearAttention",
     "LocalAttention",
     "LocalConv",
+    "Mollifier",
     "MultiRadius",
     "PatchAttention",
     "PeriodicEncoding",

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from pygno.nn.ball import BallLayer
-from pygno.nn.kernels import BiasMLP, ConstantBias, Coordinates, KernelMLP, KernelModule
+from pygno.nn.kernels import BiasMLP, ConstantBias, Coordinates, Features, KernelMLP, KernelModule
 from pygno.nn.layer import check_choice, check_count, without_voids
+from pygno.nn.mollifier import MollifierLike
 from pygno.ops.fused import KINDS
 from pygno.ops.geometry import Period, Points
 from pygno.ops.integral import Quadrature
@@ -39,8 +40,8 @@ class GNOConv(BallLayer):
             The first two change the number of channels by a pointwise linear map. Or a module of
             your own from ``[E, inputs]`` to ``[E]``, ``[E, 1]``, ``[E, channels]`` or
             ``[E, out_channels, in_channels]``, which runs unfused.
-        mollifier: :math:`\varphi`: ``"bump"``, ``"octic"``, ``"quartic"``, ``"cosine"`` or None.
-            One makes the output smooth in :math:`y` and the convergence second order.
+        mollifier: :math:`\varphi`: a :class:`Mollifier`, or the name or function for one.
+            It makes the output smooth in :math:`y` and the convergence second order.
         normalize: Divide the sum by :math:`\sum_i c_{ij}`, which keeps it of order one whatever
             the radius and units. An empty ball gives zero either way.
         period: One period for all axes, or one for each, with None on an open axis.
@@ -66,7 +67,7 @@ class GNOConv(BallLayer):
         *,
         hidden: Sequence[int] = (64, 64),
         kernel: str | nn.Module = "diagonal",
-        mollifier: str | None = None,
+        mollifier: MollifierLike = None,
         normalize: bool = True,
         period: Period = None,
         kernel_inputs: Sequence[str] = (),
@@ -117,7 +118,8 @@ class GNOConv(BallLayer):
             for side in ("source", "query")
         )
         terms = inputs if kind == "full" else 1
-        return KernelMLP(kind, [self.dim, *hidden, entries], source, query, terms)
+        reads_query_pos = "query_pos" in self.kernel_inputs and self.period is None
+        return KernelMLP(kind, [self.dim, *hidden, entries], source, query, terms, reads_query_pos)
 
     def _wrap(self, module: nn.Module) -> nn.Module:
         inputs, outputs = self.in_channels, self.out_channels
@@ -184,13 +186,12 @@ class GNOConv(BallLayer):
             ]
         )
 
-    def _features(self, side: str, pos: Tensor, x: Any, dtype: torch.dtype) -> Tensor | None:
-        """What the kernel reads at the sources or at the queries."""
+    def _features(self, side: str, pos: Tensor, x: Any, dtype: torch.dtype) -> Features:
         columns = [x] if f"{side}_x" in self.kernel_inputs else []
         if f"{side}_pos" in self.kernel_inputs:
             is_own = isinstance(self.kernel, KernelMLP)
             columns.insert(0, (self.coordinates(pos) if is_own else pos).to(dtype))
-        return torch.cat(columns, dim=-1) if columns else None
+        return columns
 
     def __repr__(self) -> str:
         kernel = getattr(self.kernel, "kind", None) or type(self.kernel.module).__name__

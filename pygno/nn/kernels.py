@@ -9,8 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from pygno.ops.backend import backend_for
+from pygno.ops.derivatives import final_order
 from pygno.ops.integral import Quadrature, kernel_integral
 from pygno.ops.mlp_integral import Mlp, mlp_integral
+
+Features = list[Tensor]
+"""What a kernel reads at the sources or at the queries: their coordinates, their values or both."""
 
 
 class KernelMLP(nn.Module):
@@ -23,10 +27,14 @@ class KernelMLP(nn.Module):
         source_features: int,
         query_features: int,
         terms: int,
+        reads_query_pos: bool,
     ) -> None:
-        """``terms`` is the number of products that each channel of ``K f`` sums."""
+        """``terms`` is the number of products that each channel of ``K f`` sums.
+
+        With ``reads_query_pos`` the query's features begin with its coordinates, none periodic.
+        """
         super().__init__()
-        self.kind, self.terms = kind, terms
+        self.kind, self.terms, self.reads_query_pos = kind, terms, reads_query_pos
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(widths))
         self.source, self.query = (
             nn.Linear(features, widths[1], bias=False) if features else None
@@ -45,11 +53,21 @@ class KernelMLP(nn.Module):
                 parameter.div_(math.sqrt(self.terms))
 
     def forward(
-        self, f: Tensor, quadrature: Quadrature, source: Tensor | None, query: Tensor | None
+        self, f: Tensor, quadrature: Quadrature, source: Features, query: Features
     ) -> Tensor:
         layers: list[Any] = [(layer.weight, layer.bias) for layer in self.layers]
-        source_term = None if self.source is None else self.source(source)
-        query_term = None if self.query is None else self.query(query)
+        balls, query_term = quadrature.balls, None
+        source_term = None if self.source is None else self.source(torch.cat(source, 1))
+        if self.query is not None and self.reads_query_pos and final_order(balls.query_pos):
+            # The core differentiates in the offset t alone, so read the query as x - r t.
+            dim = balls.query_pos.shape[1]
+            slope, rest = self.query.weight.tensor_split([dim], dim=1)
+            layers[0] = layers[0][0] - balls.length * slope, layers[0][1]
+            moved = balls.source_pos.to(slope.dtype) @ slope.T
+            source_term = moved if source_term is None else source_term + moved
+            query_term = query[1] @ rest.T if query[1:] else None
+        elif self.query is not None:
+            query_term = self.query(torch.cat(query, 1))
         return mlp_integral(Mlp(self.kind, layers, source_term, query_term), f, quadrature)
 
 
@@ -62,13 +80,13 @@ class KernelModule(nn.Module):
         self.module, self.shapes = module, shapes
 
     def forward(
-        self, f: Tensor, quadrature: Quadrature, source: Tensor | None, query: Tensor | None
+        self, f: Tensor, quadrature: Quadrature, source: Features, query: Features
     ) -> Tensor:
         # The backward pass calls the module again, perhaps after functional_call has restored it.
         state = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
 
         def kernel(offset: Tensor, i: Tensor, j: Tensor) -> Tensor:
-            columns = [values[k] for values, k in ((source, i), (query, j)) if values is not None]
+            columns = [values[k] for side, k in ((source, i), (query, j)) for values in side]
             value = torch.func.functional_call(self.module, state, torch.cat([offset, *columns], 1))
             if value.shape[:1] != i.shape or tuple(value.shape[1:]) not in self.shapes:
                 allowed = " or ".join(str([len(i), *shape]) for shape in self.shapes)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pygno.nn.ball import BallLayer
 from pygno.nn.heads import MultiHead
+from pygno.nn.mollifier import MollifierLike
 from pygno.ops.geometry import Period, Points, check_radius
 from pygno.ops.local_attention import HeadMaps, local_attention
 from pygno.ops.search import MAX_EDGES
@@ -31,8 +32,8 @@ class LocalAttention(MultiHead, BallLayer):
         heads: The number of heads, which must divide ``channels``.
         dim: The number of coordinates.
         radius: :math:`r`, in the units of ``pos``.
-        mollifier: :math:`\varphi`: ``"bump"``, ``"octic"``, ``"quartic"``, ``"cosine"`` or None.
-            One makes the output smooth in :math:`y` and the convergence second order.
+        mollifier: :math:`\varphi`: a :class:`Mollifier`, or the name or function for one.
+            It makes the output smooth in :math:`y` and the convergence second order.
         period: One period for all axes, or one for each, with None on an open axis.
         position: If False, leave out :math:`t_{ij}`. The parameters are then ``Attention``'s.
         max_edges: The most edges that the layer's own search may find.
@@ -49,7 +50,7 @@ class LocalAttention(MultiHead, BallLayer):
         dim: int,
         radius: float,
         *,
-        mollifier: str | None = None,
+        mollifier: MollifierLike = None,
         period: Period = None,
         position: bool = True,
         max_edges: int = MAX_EDGES,

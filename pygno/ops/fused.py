@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pygno.ops import native
+from pygno.ops import jets, native
 from pygno.ops.geometry import Balls
 from pygno.ops.gradients import add_parts, count_parts, must_repeat
 from pygno.ops.graph import Graph
@@ -36,6 +36,7 @@ class Operands(NamedTuple):
     normalize: bool
     widths: Sequence[int]
     kind: str
+    order: int = 0  # Above 0 the output is a jet in the scaled offset, and the geometry is constant.
 
     @property
     def differentiable(self) -> Sequence[Any]:
@@ -52,10 +53,15 @@ class Operands(NamedTuple):
         channels = self.features.shape[2]
         return self.widths[-1] // channels if self.kind == "full" else channels
 
-    def new_output(self) -> Tensor:
-        return self.features.new_zeros(
-            self.query_pos.shape[0], self.features.shape[1], self.out_channels
-        )
+    @property
+    def streams(self) -> int:
+        return len(jets.streams(self.query_pos.shape[1], self.order)) if self.order else 1
+
+    def new_output(self) -> tuple[Tensor, Tensor]:
+        """Zeros ``[m, streams * functions, out]``, and for the rows' factors ``[m, streams]``."""
+        rows, functions = self.query_pos.shape[0], self.streams * self.features.shape[1]
+        out = self.features.new_zeros(rows, functions, self.out_channels)
+        return out, self.quad_weight.new_zeros(rows, self.streams)
 
 
 DIFFERENTIABLE, TENSORS, GEOMETRY = 7, 9, slice(4, 7)  # Positions in Operands.
@@ -63,7 +69,7 @@ _SCHEMA = (
     "Tensor features, Tensor parameters, Tensor? source_term, Tensor? query_term, "
     "Tensor source_pos, Tensor query_pos, Tensor quad_weight, Tensor ptr, Tensor sources, "
     "bool consecutive, float[]? period, float? radius, str? mollifier, bool normalize, "
-    "SymInt[] widths, str kind"
+    "SymInt[] widths, str kind, int order"
 )
 
 
@@ -101,9 +107,10 @@ def _supports(
 def integrate(*operands: Any) -> tuple[Tensor, Tensor]:
     """The integral, and the factor that normalises each row."""
     o = Operands(*operands)
-    out, scale = o.new_output(), o.quad_weight.new_ones(len(o.query_pos))
+    out, scale = o.new_output()
+    scale[:, 0] = 1
     if o.normalize:
-        native.call("normalizing_scale", scale.device, o.quadrature.for_core(), scale)
+        native.call("normalizing_scale", scale.device, o.quadrature.for_core(), o.order, scale)
     if o.kind != "full":
         native.call("integrate", scale.device, _core_integral(o, scale), 0, out)
         return out, scale
@@ -164,8 +171,7 @@ def _full_backward(
 
 @integrate.register_fake
 def _(*operands: Any) -> tuple[Tensor, Tensor]:
-    o = Operands(*operands)
-    return o.new_output(), o.quad_weight.new_empty(o.query_pos.shape[0])
+    return Operands(*operands).new_output()
 
 
 @integrate_backward.register_fake
@@ -176,7 +182,7 @@ def _(*args: Any) -> tuple[Tensor, ...]:
 
 def _core_integral(o: Operands, scale: Tensor) -> tuple[Any, ...]:
     mlp = o.parameters, list(o.widths), o.source_term, o.query_term
-    return o.quadrature.for_core(), scale, *mlp, o.features, KINDS.index(o.kind)
+    return o.quadrature.for_core(), scale, *mlp, o.features, KINDS.index(o.kind), o.order
 
 
 def _gradient_sums(o: Operands, needed: Sequence[bool]) -> tuple[Any, ...]:
@@ -203,7 +209,7 @@ def _split_last_layer(o: Operands) -> tuple[Operands, Tensor]:
 
 def _moment_blocks(hidden: Operands) -> Iterator[tuple[slice, Tensor]]:
     """Blocks of rows, each with zeros for its moments, ``[rows, functions, (hidden + 1) * c]``."""
-    _, functions, channels = hidden.features.shape
+    functions, channels = hidden.streams * hidden.features.shape[1], hidden.features.shape[2]
     width, queries = (hidden.widths[-1] + 1) * channels, len(hidden.query_pos)
     row_bytes = max(1, functions) * width * hidden.features.element_size()
     on_gpu = native.runs_gpu_kernels(hidden.ptr.device)

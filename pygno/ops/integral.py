@@ -14,7 +14,7 @@ from pygno.ops.backend import accumulation_dtype
 from pygno.ops.blocks import Block, edge_blocks, sum_blocks
 from pygno.ops.geometry import Balls, squared_norm
 from pygno.ops.graph import Graph
-from pygno.ops.mollifiers import MOLLIFIERS
+from pygno.ops.mollifiers import mollifier_for_core, mollify
 from pygno.ops.reduce import row_sum
 
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -27,7 +27,7 @@ class Quadrature(NamedTuple):
     graph: Graph
     balls: Balls
     quad_weight: Tensor  # float64
-    mollifier: str | None
+    mollifier: str | None  # its key
     normalize: bool
 
     def sample(self, source: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,13 +43,12 @@ class Quadrature(NamedTuple):
         )
         coefficient = torch.where(inside, self.quad_weight[source], 0)
         if self.mollifier is not None:
-            q = squared_norm(offset)
-            coefficient = coefficient * torch.where(q >= 1, 0, MOLLIFIERS[self.mollifier](q))
+            coefficient = coefficient * mollify(self.mollifier, squared_norm(offset))
         return offset, coefficient
 
     def for_core(self) -> tuple[Any, ...]:
-        mollifier = [None, *MOLLIFIERS].index(self.mollifier)
-        return tuple(self.graph), self.balls.for_core(), self.quad_weight, mollifier
+        mollifier = mollifier_for_core(self.mollifier, self.quad_weight.device)
+        return tuple(self.graph), self.balls.for_core(), self.quad_weight, *mollifier
 
 
 def kernel_integral(

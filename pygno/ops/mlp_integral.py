@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pygno.ops import fused
+from pygno.ops import fused, jets, native
 from pygno.ops.backend import accumulation_dtype, backend_for, is_transformed
+from pygno.ops.derivatives import final_order, requested_order
 from pygno.ops.fused import Operands
 from pygno.ops.gradients import reference_gradients
 from pygno.ops.integral import Quadrature, kernel_integral
@@ -55,11 +56,44 @@ def mlp_integral(mlp: Mlp, f: Tensor, quadrature: Quadrature) -> Tensor:
         kind=mlp.kind,
     )
     if backend == "native" and not is_transformed() and fused.supports(operands):
-        return fused.integrate(*operands)[0].to(f.dtype)
+        return _fused(operands).to(f.dtype)
     return _reference(operands, backend).to(f.dtype)
 
 
+def _fused(o: Operands) -> Tensor:
+    """If the derivatives in the queries are announced, the core carries them along with the value.
+
+    The result is then their Taylor polynomial, which autograd differentiates without any edges.
+    """
+    order = final_order(o.query_pos)
+    if not 0 < order <= jets.MAX_ORDER or not _has_jets(o):
+        return fused.integrate(*o)[0]
+    fixed = o._replace(query_pos=o.query_pos.detach(), order=order)
+    streams = fused.integrate(*fixed)[0].unflatten(1, (fixed.streams, o.features.shape[1]))
+    step = (fixed.query_pos - o.query_pos) / o.quadrature.balls.length
+    return jets.taylor(streams.flatten(2), step, order).view_as(streams[:, 0])
+
+
+def _has_jets(o: Operands) -> bool:
+    return not (
+        o.query_pos.shape[1] > jets.MAX_DIM
+        or native.runs_gpu_kernels(o.ptr.device)
+        or o.source_pos.requires_grad
+        or o.quad_weight.requires_grad
+        or requested_order(o.query_term)
+    )
+
+
 def _reference(o: Operands, backend: str) -> Tensor:
+    if o.order > 0:
+
+        def shifted(step: Tensor) -> Tensor:
+            query_pos = o.query_pos - step * o.quadrature.balls.length
+            return _reference(o._replace(query_pos=query_pos, order=0), backend)
+
+        zero = o.query_pos.new_zeros(o.query_pos.shape[1])
+        return jets.jets_of(shifted, zero, o.order).flatten(1, 2)
+
     shapes = [(inputs + 1, outputs) for inputs, outputs in itertools.pairwise(o.widths)]
     pieces = o.parameters.split([rows * columns for rows, columns in shapes])
     first, *rest = (piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True))

@@ -140,7 +140,7 @@ def test_reset_draws_every_parameter_again_and_a_state_dict_restores_them(tmp_pa
         ({"hidden": ()}, "hidden must list one width or more"),
         ({"hidden": 64}, "hidden must list one width or more"),
         ({"kernel": "dense"}, "'scalar', 'diagonal', 'full'"),
-        ({"mollifier": "gauss"}, "mollifier must be one of"),
+        ({"mollifier": "gauss"}, "mollifier, unless a function, must be one of"),
         ({"mollifier": "bump", "radius": None}, "a mollifier needs a radius"),
         ({"kernel_inputs": ["x"]}, "kernel_inputs must be one of"),
         ({"kernel": "full", "multiply": False}, "integrates a vector"),
