@@ -46,9 +46,9 @@ def relative_error(model: torch.nn.Module, batch: Batch, weighted: bool) -> torc
 
 def train(meshes: list[Data], steps: int, weighted: bool) -> torch.nn.Module:
     torch.manual_seed(1)
-    model = pygno.models.TransformerNO(1, 1, 2, channels=32, heads=2, depth=2, mixer=MIXER, decoder=False)
+    model = pygno.models.TransformerNO(1, 1, 2, channels=32, heads=2, depth=2, decoder=False)
     optimizer = torch.optim.Adam(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LR, total_steps=steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-3, total_steps=steps)
     for _ in range(steps):
         chosen = [meshes[k] for k in torch.randperm(len(meshes))[:8]]
         optimizer.zero_grad()

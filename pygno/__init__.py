@@ -1,6 +1,6 @@
 """Neural operators on arbitrary meshes and point clouds, for PyTorch Geometric."""
 
-from pygno import calculus, models, nn, ops, testing, transforms
+from pygno import models, nn, ops, testing, transforms
 from pygno.data import MeshData
 from pygno.io import MeshError, from_meshio, from_pyvista, from_trimesh, read, write
 from pygno.ops import radius_graph, use_backend
@@ -13,7 +13,6 @@ __version__ = "0.1.0"
 __all__ = [
     "MeshData",
     "MeshError",
-    "calculus",
     "from_cells",
     "from_meshio",
     "from_points",

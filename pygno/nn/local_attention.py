@@ -23,8 +23,8 @@ class LocalAttention(MultiHead, BallLayer):
     This is equation 13 of Berner et al. (arXiv 2506.10973) on a ball fixed in space, for one head
     of :math:`c` channels. The relative position :math:`t_{ij}` is the offset
     :math:`(x_i - y_j) / r` and its squared length, and :math:`a_j` is an affine function of
-    :math:`f(y_j)`. So a head can look at a Gaussian spot whose place and width follow the input, and
-    reports where it looked. A linear map joins the heads.
+    :math:`f(y_j)`. So a head can look at a Gaussian spot whose place and width follow the input,
+    and reports where it looked. A linear map joins the heads.
 
     Args:
         channels: The channels of the input and the output.

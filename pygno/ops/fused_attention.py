@@ -119,7 +119,7 @@ def attend_backward(*args: Any) -> list[Tensor]:
     o, grad = Operands(*operands), grad.contiguous()
     parts = count_parts(o.ptr, len(o.source_pos))
     grads = _feature_gradients(*operands)
-    into = Operands(*grads, *operands[FEATURES:])._replace(
+    into = Operands._make([*grads, *operands[FEATURES:]])._replace(
         query_x=None if o.query_x is None else grads[1]
     )
     geometry_sums = [

@@ -142,7 +142,9 @@ def test_blocks_of_points_give_the_formula_and_its_gradients(backend, name, monk
     layer = make().double()
     x, pos, weight = inputs = [f.requires_grad_() for f in cloud(30)]
     is_void = torch.arange(30) < 8  # A whole block has no weight.
-    other = {key: torch.randn_like(p, requires_grad=True) / 3 for key, p in layer.named_parameters()}
+    other = {
+        key: torch.randn_like(p, requires_grad=True) / 3 for key, p in layer.named_parameters()
+    }
 
     def derivatives(out, parameters):
         leaves = [*inputs, *parameters]

@@ -51,7 +51,9 @@ def test_batch_norm_counts_each_sample_once_whatever_its_mesh_and_measure(backen
     weight, pos = torch.tensor([1.0, 1e3, 0.01])[batch], torch.rand(20, 2)
     rows = x.flatten(0, 1)
     expected = functional.batch_norm(rows, None, None, layer.weight, layer.bias, training=True)
-    torch.testing.assert_close(layer(x[:, index], pos, weight, batch), expected.view_as(x)[:, index])
+    torch.testing.assert_close(
+        layer(x[:, index], pos, weight, batch), expected.view_as(x)[:, index]
+    )
 
     mean, variance = 0.25 * rows.mean(0), 0.75 + 0.25 * rows.var(0, correction=0)
     expected = functional.batch_norm(x[0, index], mean, variance, layer.weight, layer.bias)
