@@ -1,6 +1,6 @@
 """Neural operators on arbitrary meshes and point clouds, for PyTorch Geometric."""
 
-from pygno import calculus, models, nn, ops, testing, transforms
+from pygno import calculus, losses, models, nn, ops, testing, transforms
 from pygno.data import MeshData
 from pygno.io import MeshError, from_meshio, from_pyvista, from_trimesh, read, write
 from pygno.ops import radius_graph, use_backend
@@ -19,6 +19,7 @@ __all__ = [
     "from_points",
     "from_pyvista",
     "from_trimesh",
+    "losses",
     "models",
     "nn",
     "ops",

@@ -15,11 +15,15 @@ import torch
 from torch import Tensor
 
 from pygno.calculus.result import Derivatives
-from pygno.ops.derivatives import query_derivatives
+from pygno.ops.derivatives import ancestors, query_derivatives
 from pygno.ops.samples import can_read
 
 
 def differentiate_callable(f: Callable[[Tensor], Tensor], query: Tensor, order: int) -> Derivatives:
+    if order == 0:
+        value = f(query)
+        _check_output(value, query)
+        return Derivatives(value, query.shape[1], order, lambda: value)
     is_tracked = torch.is_grad_enabled()
     is_final = not (is_tracked and query.requires_grad)
     with _recording():
@@ -83,18 +87,11 @@ def _check_output(value: Any, query: Tensor) -> None:
 
 def _check_twice_differentiable(gradient: Tensor) -> None:
     """Autograd would take what lies behind a ``once_differentiable`` for a constant."""
-    seen, nodes = set(), [gradient.grad_fn]
-    while nodes:
-        node = nodes.pop()
-        if node is None or node in seen:
-            continue
-        if node.name() == "torch::autograd::Error":
-            raise ValueError(
-                "f uses an operation whose backward pass cannot be differentiated again. "
-                "Replace it with torch's own operations."
-            )
-        seen.add(node)
-        nodes += [parent for parent, _ in node.next_functions]
+    if any(node.name() == "torch::autograd::Error" for node in ancestors(gradient.grad_fn)):
+        raise ValueError(
+            "f uses an operation whose backward pass cannot be differentiated again. "
+            "Replace it with torch's own operations."
+        )
 
 
 def _check_rows(value: Tensor, query: Tensor, summed: Tensor) -> None:

@@ -26,7 +26,7 @@ class Derivatives:
     def gradient(self) -> Tensor:
         """``[..., m, c, d]``, with the derivative of channel ``i`` along axis ``k`` at ``i, k``."""
         with self._tracking():
-            return torch.stack([self._partial(k) for k in self._axes], -1)
+            return torch.stack([self._along(k) for k in self._axes], -1)
 
     @cached_property
     def divergence(self) -> Tensor:
@@ -65,19 +65,19 @@ class Derivatives:
     def laplacian(self) -> Tensor:
         """``[..., m, c]``, of each channel."""
         with self._tracking():
-            return torch.stack([self._second(k, k) for k in self._axes]).sum(0)
+            return torch.stack([self._along(k, k) for k in self._axes]).sum(0)
 
     @cached_property
     def hessian(self) -> Tensor:
         """``[..., m, c, d, d]``, of each channel."""
         with self._tracking():
-            rows = [torch.stack([self._second(j, k) for k in self._axes], -1) for j in self._axes]
+            rows = [torch.stack([self._along(j, k) for k in self._axes], -1) for j in self._axes]
             return torch.stack(rows, -2)
 
-    def _second(self, j: int, k: int) -> Tensor:
-        if self.order < 2:
-            raise ValueError("only first derivatives were asked for. Pass order=2.")
-        return self._partial(min(j, k), max(j, k))
+    def _along(self, *axes: int) -> Tensor:
+        if len(axes) > self.order:
+            raise ValueError(f"only order={self.order} was asked for. Pass order={len(axes)}.")
+        return self._partial(*sorted(axes))
 
     def _tracking(self) -> torch.set_grad_enabled:
         """A first look under ``no_grad``, as for a log, must not cache an untrainable tensor."""

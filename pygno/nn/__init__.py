@@ -15,16 +15,21 @@ from pygno.nn.local_conv import LocalConv
 from pygno.nn.mollifier import Mollifier
 from pygno.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
 from pygno.nn.patch_attention import PatchAttention
+from pygno.nn.pooling import KernelAverage, Pool
 from pygno.nn.radii import MultiRadius, VaryingRadius
 from pygno.nn.slice_attention import SliceAttention
+from pygno.nn.stencil_layers import DiffConv, Interpolate
 
 __all__ = [
     "Attention",
     "BatchNorm",
     "CodomainAttention",
+    "DiffConv",
     "GNOConv",
     "GroupNorm",
     "InstanceNorm",
+    "Interpolate",
+    "KernelAverage",
     "LayerNorm",
     "LinearAttention",
     "LocalAttention",
@@ -33,6 +38,7 @@ __all__ = [
     "MultiRadius",
     "PatchAttention",
     "PeriodicEncoding",
+    "Pool",
     "RandomFourierEncoding",
     "RotaryEncoding",
     "SinusoidalEncoding",

@@ -19,7 +19,12 @@ class BallLayer(Layer):
     normalize = True
 
     def _set_ball(
-        self, dim: int, radius: float | None, mollifier: MollifierLike, period: Period, max_edges: int
+        self,
+        dim: int,
+        radius: float | None,
+        mollifier: MollifierLike,
+        period: Period,
+        max_edges: int,
     ) -> None:
         self.dim, self.max_edges = check_count(dim, "dim"), max_edges
         self.radius = None if radius is None else check_radius(radius)

@@ -1,6 +1,5 @@
 """The continuous convolution with a kernel in a fixed basis."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,19 +10,21 @@ from torch import Tensor, nn
 from pygno.nn.ball import BallLayer
 from pygno.nn.grid_kernel import Conv, hats_of
 from pygno.nn.layer import check_choice, check_divisor, without_voids
+from pygno.nn.mollifier import MollifierLike
 from pygno.ops.backend import accumulation_dtype, is_transformed
 from pygno.ops.bases import BASES, Basis
-from pygno.ops.basis_integral import BasisMatrices
+from pygno.ops.basis_integral import basis_matrices
 from pygno.ops.geometry import Period, Points, check_radius, make_balls, split_batch
 from pygno.ops.integral import Quadrature
 from pygno.ops.search import MAX_EDGES, radius_graph
+from pygno.ops.sparse import SparseMatrices
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredMatrices:
     """A layer's matrices, and a copy of all that they were computed from, by name."""
 
-    matrices: BasisMatrices
+    matrices: SparseMatrices
     edge_index: Tensor
     origin: dict[str, Any]
 
@@ -73,7 +74,7 @@ class LocalConv(BallLayer):
         basis: str | Basis = "anisotropic",
         degree: int = 3,
         groups: int = 1,
-        mollifier: Any = None,
+        mollifier: MollifierLike = None,
         normalize: bool = True,
         period: Period = None,
         bias: bool = False,
@@ -188,22 +189,19 @@ class LocalConv(BallLayer):
         else:
             quadrature, sparse = self._reuse(matrices, pos, quad_weight, batch)
         f = without_voids(self._source_values(x, quadrature.balls), quadrature.quad_weight)
-        leading, functions = f.shape[:-2], math.prod(f.shape[:-2])
-        columns = f.movedim(-2, 0).reshape(sparse.sources, functions * self.in_channels)
-        moments = sparse.integrate(columns.to(sparse.values[0].dtype))
+        moments = (sparse @ f).unflatten(0, (-1, self.basis.pieces)).flatten(1, 2)
         weight = self.weight.to(moments.dtype).unflatten(0, (self.groups, -1))
-        moments = moments.unflatten(2, (functions, self.groups, weight.shape[2]))
+        moments = moments.unflatten(-1, (self.groups, -1))
         with torch.autocast(f.device.type, enabled=False):
-            out = torch.einsum("jkfgi,goik->fjgo", moments, weight)
-        out = out.reshape(*leading, sparse.queries, self.out_channels)
+            out = torch.einsum("jk...gi,goik->...jgo", moments, weight).flatten(-2)
         return (out if self.bias is None else out + self.bias).to(f.dtype).contiguous()
 
-    def _assemble(self, quadrature: Quadrature) -> BasisMatrices:
-        return BasisMatrices(self.basis, quadrature, accumulation_dtype(self.weight))
+    def _assemble(self, quadrature: Quadrature) -> SparseMatrices:
+        return basis_matrices(self.basis, quadrature, accumulation_dtype(self.weight))
 
     def _origin(self, quadrature: Quadrature, batch: Points | None) -> dict[str, Any]:
         """Everything that the matrices depend on."""
-        balls, graph = quadrature.balls, quadrature.graph
+        balls = quadrature.balls
         return {
             "basis or degree": self.basis,
             "radius": self.radius,
@@ -214,13 +212,11 @@ class LocalConv(BallLayer):
             "pos": torch.cat([balls.source_pos, balls.query_pos]),
             "quad_weight": quadrature.quad_weight,
             "batch": torch.cat(split_batch(batch, balls)),
-            # A function can change while it stays the same object, so ask it again.
-            "mollifier's values": quadrature.sample(*graph.edges(0, min(len(graph.index), 256)))[1],
         }
 
     def _reuse(
         self, stored: StoredMatrices, pos: Points, quad_weight: Tensor, batch: Points | None
-    ) -> tuple[Quadrature, BasisMatrices]:
+    ) -> tuple[Quadrature, SparseMatrices]:
         def require(name: str, value: Any) -> None:
             if not _is_same(value, stored.origin[name]):
                 raise ValueError(

@@ -36,7 +36,9 @@ def query_derivatives(leaf: Tensor, order: int, is_final: bool) -> Iterator[None
 def requested_order(x: Tensor | None) -> int:
     """How many of the announced derivatives pass through ``x``."""
     nodes = _history(x)
-    return sum(request.order for request in _requests.get() if request.node in nodes) if nodes else 0
+    return (
+        sum(request.order for request in _requests.get() if request.node in nodes) if nodes else 0
+    )
 
 
 def final_order(x: Tensor) -> int:

@@ -36,7 +36,9 @@ class Operands(NamedTuple):
     normalize: bool
     widths: Sequence[int]
     kind: str
-    order: int = 0  # Above 0 the output is a jet in the scaled offset, and the geometry is constant.
+    order: int = (
+        0  # Above 0 the output is a jet in the scaled offset, and the geometry is constant.
+    )
 
     @property
     def differentiable(self) -> Sequence[Any]:

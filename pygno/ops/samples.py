@@ -55,7 +55,7 @@ class Samples:
         self._queries_are_sources = balls.query_pos is balls.source_pos and (
             batch is None or isinstance(batch, Tensor)
         )
-        self._may_have_voids = not can_read(quad_weight) or _check_weights(quad_weight) == 0
+        self._may_have_voids = not can_read(quad_weight) or least_weight(quad_weight) == 0
         self._sides: tuple[Side, Side] | None = None
         weight = quad_weight.masked_fill(quad_weight == 0, 0)
         total = weight.new_zeros(self.count).index_add(0, self.source, weight)
@@ -101,8 +101,8 @@ def can_read(x: Tensor) -> bool:
     return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def _check_weights(quad_weight: Tensor) -> float:
-    """The least weight."""
+def least_weight(quad_weight: Tensor) -> float:
+    """Also refuses weights that are negative or not finite."""
     if len(quad_weight) == 0:
         return math.inf
     least, most = torch.stack(torch.aminmax(quad_weight.detach())).tolist()

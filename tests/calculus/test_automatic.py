@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from pygno import calculus
 from pygno.nn import GNOConv
-from pygno.ops.derivatives import requests
+from pygno.ops.derivatives import final_order
 
 
 def waves(k):
@@ -82,13 +82,13 @@ def test_one_call_and_no_pass_for_each_function():
         calls, backward = [], []
 
         def f(y):
-            calls.append(requests[-1])
+            calls.append(final_order(y))
             y.register_hook(backward.append)
             return waves(torch.randn(functions, 1, 2))(y)
 
         u = calculus.differentiate(f, torch.rand(4, 2), order=2)
         assert u.hessian.shape[:-1] == u.gradient.shape
-        assert [(call.order, call.is_final) for call in calls] == [(2, True)]
+        assert calls == [2]
         return len(backward)
 
     assert passes(2) == passes(32)

@@ -9,8 +9,8 @@ from transforms.samples import KINDS, block, on_outside, polygon, shuffled, unit
 
 import pygno
 from pygno import transforms as T
+from pygno.cells.proximity import nearest_simplex
 from pygno.quadrature import boundary_weights
-from pygno.transforms.proximity import distance_to
 
 
 def box_normals(pos):
@@ -81,7 +81,7 @@ def test_the_centre_of_a_polygon_is_nearer_to_its_sides_than_to_its_corners():
     assert distance.tolist() == pytest.approx([0] * 7 + [math.cos(math.pi / 7)])
 
 
-@given(st.integers(1, 40), st.sampled_from([(1, 1), (2, 2), (2, 3), (3, 3)]))
+@given(st.integers(1, 40), st.sampled_from([(1, 1), (2, 2), (2, 3), (3, 2), (3, 3), (4, 3)]))
 def test_distances_are_those_to_a_dense_sample_of_the_simplices(m, shape):
     k, d = shape
     size = torch.rand(m, 1, 1) ** 3
@@ -91,7 +91,7 @@ def test_distances_are_those_to_a_dense_sample_of_the_simplices(m, shape):
     lattice = torch.cartesian_prod(*[torch.arange(21)] * k).view(-1, k)
     dense = (lattice[lattice.sum(1) == 20].double() / 20 @ simplices).flatten(0, 1)
     sampled = (points[:, None] - dense).norm(dim=2).amin(1)
-    exact = distance_to(points, simplices)
+    exact = nearest_simplex(points, simplices)[1]
     assert (exact <= sampled + 1e-12).all()
     assert (sampled**2 <= exact**2 + d / 20**2).all()
 

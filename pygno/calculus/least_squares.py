@@ -1,0 +1,152 @@
+"""Stencils from a polynomial that is fitted around each query by weighted least squares.
+
+The fit is made in a chart in which the patch is round, so stretched cells do no harm. On a surface
+the position is fitted too, which gives the tangent plane and the Christoffel symbols.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pygno.calculus.patches import Nearest, Patches, Rings
+from pygno.ops.geometry import Balls
+from pygno.ops.jets import streams
+
+# A term is determined if this much of its variance over the patch is not that of earlier terms.
+_MIN_VARIANCE = 0.02
+_RIDGE = 1e-4  # on the terms that are not
+_CORE = 1e-4  # The weight of a point is 1 / (this + its squared distance from the query).
+
+
+class Rows(NamedTuple):
+    """The stencils of ``r`` queries, on ``k`` sources each.
+
+    Attributes:
+        weights: ``[r, streams, k]``, for the value and the derivatives, in the order of jets.
+        degree: The polynomials up to this degree are reproduced, ``[r]``.
+    """
+
+    queries: Tensor
+    sources: Tensor
+    weights: Tensor
+    degree: Tensor
+
+
+class Chart(NamedTuple):
+    """Coordinates for each patch, whose mean is zero and whose covariance is the identity."""
+
+    points: Tensor  # [r, k, dim]
+    query: Tensor  # [r, 1, dim]
+    scaling: Tensor  # [r, dim, dim], from the tangent plane to these coordinates
+    tangents: Tensor | None  # [r, d, dim], orthonormal; None if the points fill space
+    heights: Tensor | None  # [r, k, d], of the points over the tangent plane
+
+
+def least_squares(
+    balls: Balls, queries: Tensor, near: Rings | Nearest, dim: int, degree: int
+) -> Iterator[Rows]:
+    """Each query gets the smallest of its patches that determine the most degrees."""
+    best = torch.full([len(balls.query_pos)], -1, device="cpu")
+    level_of = torch.zeros_like(best)
+
+    def charts(queries: Tensor, level: int) -> Iterator[tuple[Patches, Chart, Tensor, Tensor]]:
+        for patches in near.patches(queries, level):
+            patches = Patches(*(part.to(balls.source_pos.device) for part in patches))
+            share = (patches.emphasis / patches.emphasis.sum(1, keepdim=True)).unsqueeze(2)
+            offsets = balls.offsets(patches.sources, patches.queries.unsqueeze(1))
+            chart = _chart(offsets, share, dim, near.thinnest)
+            yield patches, chart, share, _determined_degree(chart.points.detach(), share, degree)
+
+    for level in range(near.levels):
+        for patches, chart, share, found in charts(queries, level):
+            rows, is_done = patches.queries.cpu(), found == degree
+            level_of[rows[found.cpu() > best[rows]]] = level
+            best[rows] = best[rows].maximum(found.cpu())
+            own = Chart._make(None if part is None else part[is_done] for part in chart)
+            weights = _fit(own, share[is_done], degree, found[is_done])
+            yield Rows(patches.queries[is_done], patches.sources[is_done], weights, found[is_done])
+        queries = queries[best[queries] < degree]
+    for level in level_of[queries].unique().tolist():
+        for patches, chart, share, found in charts(queries[level_of[queries] == level], level):
+            yield Rows(patches.queries, patches.sources, _fit(chart, share, degree, found), found)
+
+
+def _chart(offsets: Tensor, share: Tensor, dim: int, thinnest: float) -> Chart:
+    centre = (share * offsets).sum(1, keepdim=True)
+    points, query, tangents, heights = offsets - centre, -centre, None, None
+    if dim < offsets.shape[2]:
+        tangents = _tangents(offsets.detach(), share, dim)
+        heights = points - points @ tangents @ tangents.mT
+        points, query = points @ tangents, query @ tangents
+    covariance = points.mT @ (share * points)
+    size = covariance.diagonal(0, 1, 2).sum(1)[:, None, None]
+    identity = torch.eye(dim).to(points)
+    factor = torch.linalg.cholesky(covariance + (thinnest**2 * size + (size == 0)) * identity)
+    scaling = torch.linalg.solve_triangular(factor, identity, upper=False).mT
+    return Chart(points @ scaling, query @ scaling, scaling, tangents, heights)
+
+
+def _tangents(offsets: Tensor, share: Tensor, dim: int) -> Tensor:
+    """From directions and not distances: a long cell sags by more than a thin one is wide."""
+    first = offsets.square().sum(2, keepdim=True).argmin(1, keepdim=True)
+    direction = torch.nn.functional.normalize(
+        offsets - offsets.take_along_dim(first, 1), dim=2, eps=torch.finfo(offsets.dtype).tiny
+    )
+    return torch.linalg.eigh(direction.mT @ (share * direction)).eigenvectors[..., -dim:]
+
+
+def _monomials(points: Tensor, degree: int, axes: tuple[int, ...] = ()) -> Tensor:
+    """The monomials ``[..., terms]`` at ``[..., dim]``, differentiated along some axes."""
+    columns, one, terms = points.unbind(-1), torch.ones_like(points[..., 0]), []
+    for term in streams(len(columns), degree):
+        factor, rest = 1, list(term)
+        for axis in axes:
+            factor *= rest.count(axis)
+            if factor:
+                rest.remove(axis)
+        terms.append(math.prod((columns[axis] for axis in rest), start=factor * one))
+    return torch.stack(terms, -1)
+
+
+def _degrees(points: Tensor, degree: int) -> Tensor:
+    return points.new_tensor([len(term) for term in streams(points.shape[-1], degree)])
+
+
+def _determined_degree(points: Tensor, share: Tensor, degree: int) -> Tensor:
+    basis, degrees = _monomials(points, degree), _degrees(points, degree)
+    gram = basis.mT @ (share * basis) + 1e-9 * torch.eye(len(degrees)).to(points)
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    is_weak = (factor.diagonal(0, 1, 2) ** 2 < _MIN_VARIANCE) | (failed[:, None] > 0)
+    return (torch.where(is_weak, degrees, degree + 1).amin(1) - 1).clamp(min=0).long()
+
+
+def _fit(chart: Chart, share: Tensor, degree: int, determined: Tensor) -> Tensor:
+    points, query, scaling, tangents, heights = chart
+    dim, order = points.shape[2], min(degree, 2)
+    distance = _CORE + (points - query).square().sum(2, keepdim=True)
+    weight = share / distance * (share * distance).sum(1, keepdim=True)
+    basis, is_weak = _monomials(points, degree), _degrees(points, degree) > determined[:, None]
+    gram = basis.mT @ (weight * basis) + torch.diag_embed(_RIDGE * is_weak.to(points))
+    wanted = torch.cat([_monomials(query, degree, axes) for axes in streams(dim, order)], 1)
+    rows = torch.linalg.solve(gram, wanted.mT).mT @ (weight * basis).mT
+    value, first = rows[:, :1], scaling @ rows[:, 1 : dim + 1]
+    gradient, dual = first, None
+    if tangents is not None and heights is not None:
+        jacobian = tangents.mT + first @ heights
+        dual = torch.linalg.solve(jacobian @ jacobian.mT, jacobian).mT
+        gradient = dual @ first
+    if order == 1:
+        return torch.cat([value, gradient], 1)
+    place = [
+        [streams(dim, 2).index((min(a, b), max(a, b))) for b in range(dim)] for a in range(dim)
+    ]
+    second = rows[:, torch.tensor(place, device=rows.device)]
+    if dual is not None and heights is not None:
+        second = second - second @ heights.unsqueeze(1) @ gradient.unsqueeze(1)
+        scaling = dual @ scaling
+    hessian = torch.einsum("ria,rjb,rabk->rijk", scaling, scaling, second)
+    i, j = torch.triu_indices(*hessian.shape[1:3], device=rows.device)
+    return torch.cat([value, gradient, hessian[:, i, j]], 1)

@@ -1,0 +1,89 @@
+"""The mean and the standard deviation of a data set, over its domains."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from pygno.calculus.integrals import Measure
+from pygno.nn.layer import check_count
+
+
+class Standardizer(nn.Module):
+    r"""Gives each channel the mean 0 and the variance 1 (equation 16 of arXiv 2506.10973).
+
+    The statistics are buffers. Make this a part of the model, and they are saved with it.
+
+    Args:
+        channels: Of the function.
+
+    Attributes:
+        mean, std: ``[channels]``. The ``std`` of a constant channel is 1.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels, self._is_fitted = check_count(channels, "channels"), False
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.full([self.channels], torch.nan))
+
+    @torch.no_grad()
+    def fit(self, samples: Data | Iterable[Data], key: str = "x") -> Self:
+        """Take the statistics of ``data[key]`` in one pass. Each sample counts once.
+
+        Args:
+            samples: A data set, a loader, or one ``Data`` or ``Batch``, with ``quad_weight``.
+            key: The attribute, ``[n, channels]``.
+        """
+        means, variances = [], []
+        for data in [samples] if isinstance(samples, Data) else samples:
+            if not isinstance(data, Data) or key not in data or "quad_weight" not in data:
+                raise TypeError(f"each sample must be a Data with {key} and quad_weight.")
+            measure = Measure(data.quad_weight, data.batch)
+            x = measure.values(self._checked(data[key]), f"data.{key}")
+            mean, has_weight = (
+                measure.mean(x),
+                measure.integral(torch.ones_like(x[:, :1]))[:, 0] > 0,
+            )
+            means.append(mean[has_weight])
+            variances.append(measure.mean((x - mean[measure.batch]).square())[has_weight])
+        if not sum(map(len, means)):
+            raise ValueError("samples is empty, or has no weight.")
+        between, mean = torch.var_mean(torch.cat(means), 0, correction=0)
+        std = (between + torch.cat(variances).mean(0)).sqrt()
+        if not std.isfinite().all():
+            raise ValueError(f"data.{key} is NaN or infinite at a point that has weight.")
+        self.mean.copy_(mean)
+        self.std.copy_(std.where(std > 1e-12 * mean.abs(), 1))
+        self._is_fitted = True
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        """``(x - mean) / std``, for ``[..., channels]``."""
+        self._require_fit()
+        return (self._checked(x) - self.mean) / self.std
+
+    def inverse(self, x: Tensor) -> Tensor:
+        """Back to the units of the data."""
+        self._require_fit()
+        return self._checked(x) * self.std + self.mean
+
+    def _require_fit(self) -> None:
+        if not self._is_fitted:  # The statistics may have been loaded since.
+            if self.std.isnan().any():
+                raise ValueError("this Standardizer has no statistics. Call fit, or load them.")
+            self._is_fitted = True
+
+    def _checked(self, x: Any) -> Tensor:
+        if not isinstance(x, Tensor) or x.dim() == 0 or x.shape[-1] != self.channels:
+            found = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
+            raise ValueError(f"the values must be [..., {self.channels}], not {found}.")
+        return x
+
+    def extra_repr(self) -> str:
+        return f"{self.channels}"

@@ -1,0 +1,117 @@
+"""Weighted averages: over a ball, and over the cells of a lattice."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from pygno.nn.ball import BallLayer
+from pygno.nn.layer import check_positive, per_axis, without_voids
+from pygno.nn.mollifier import MollifierLike
+from pygno.ops.backend import accumulation_dtype
+from pygno.ops.bases import Isotropic
+from pygno.ops.basis_integral import basis_matrices
+from pygno.ops.geometry import Period, Points, check_radius
+from pygno.ops.search import MAX_EDGES
+from pygno.quadrature.coarsening import coarsen
+
+
+class KernelAverage(BallLayer):
+    r"""Interpolation by a weighted kernel, which also smooths. It has no parameters.
+
+    .. math:: g(y_j) = \sum_i c_{ij} f(x_i) \,\Big/ \sum_i c_{ij}, \qquad
+        c_{ij} = \Delta_i \, \varphi\big(\tfrac{|x_i - y_j|}{r}\big)
+
+    Args:
+        channels: Of the input and of the output.
+        dim, radius, mollifier, period, max_edges: As in :class:`GNOConv`.
+
+    Shapes:
+        ``x`` is ``[..., n, channels]``. The output is ``[..., m, channels]``, for ``m`` queries.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        dim: int,
+        radius: float,
+        *,
+        mollifier: MollifierLike = "octic",
+        period: Period = None,
+        max_edges: int = MAX_EDGES,
+    ) -> None:
+        super().__init__(channels, channels)
+        self._set_ball(dim, check_radius(radius), mollifier, period, max_edges)
+
+    def forward(
+        self,
+        x: Points,
+        pos: Points,
+        quad_weight: Tensor,
+        batch: Points | None = None,
+        edge_index: Tensor | None = None,
+    ) -> Tensor:
+        """Average ``x`` over the ball around each query. An empty ball gives zero."""
+        quadrature = self._quadrature(pos, quad_weight, batch, edge_index)
+        f = without_voids(self._source_values(x, quadrature.balls), quadrature.quad_weight)
+        matrix = basis_matrices(Isotropic(self.dim, 0), quadrature, accumulation_dtype(f))
+        return (matrix @ f)[:, 0].movedim(0, -2).to(f.dtype)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.dim}, {self.radius}, mollifier={self.mollifier!r}"
+
+
+class Cloud(NamedTuple):
+    """A function on weighted points. These are the arguments of a layer: ``layer(*cloud)``."""
+
+    x: Tensor
+    pos: Tensor
+    quad_weight: Tensor
+    batch: Tensor
+
+
+class Pool(nn.Module):
+    """Merges the points in each cell of a fixed lattice into one, and spreads values back.
+
+    A coarse point lies at the centre of mass of its cell's points, and has their total weight and
+    their mean value. So the measure and the integral of each channel are kept.
+
+    Args:
+        size: The side of a cell in the units of ``pos``, for all axes or for each.
+        period: For :meth:`unpool`: one for all axes, or one for each, with None on an open axis.
+    """
+
+    def __init__(self, size: float | Sequence[float], *, period: Period = None) -> None:
+        super().__init__()
+        for side in size if isinstance(size, tuple | list) else [size]:
+            check_positive(side, "size")
+        self.size, self.period = size, period
+
+    def forward(
+        self, x: Tensor, pos: Tensor, quad_weight: Tensor, batch: Tensor | None = None
+    ) -> Cloud:
+        """The coarse ``(x, pos, quad_weight, batch)``, for ``x`` of the shape ``[..., n, c]``."""
+        if not isinstance(pos, Tensor):
+            raise TypeError("pos must be one tensor: the lattice decides where a Pool answers.")
+        if not isinstance(x, Tensor) or x.shape[-2:-1] != pos.shape[:1]:
+            raise ValueError(
+                f"x must be a tensor [..., {len(pos)}, channels], a row for each point."
+            )
+        coarse = coarsen(pos, quad_weight, self.size, batch)
+        return Cloud(coarse.mean(x), coarse.pos, coarse.quad_weight, coarse.batch)
+
+    def unpool(self, x: Tensor, coarse: Cloud, pos: Tensor, batch: Tensor | None = None) -> Tensor:
+        """From values ``x`` on the coarse points to ``pos``, by a :class:`KernelAverage`.
+
+        Its radius is 1.1 diagonals of a cell, so no point that was pooled has an empty ball.
+        """
+        radius = 1.1 * math.hypot(*per_axis(self.size, pos.shape[-1], "size"))
+        average = KernelAverage(x.shape[-1], pos.shape[-1], radius, period=self.period)
+        if batch is None and coarse.batch.any():
+            raise ValueError("coarse holds several samples, so pass the batch of pos.")
+        samples = None if batch is None else (coarse.batch, batch)
+        return average(x, (coarse.pos, pos), coarse.quad_weight, samples)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}"
