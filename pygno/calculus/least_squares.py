@@ -126,12 +126,7 @@ def _determined_degree(points: Tensor, share: Tensor, degree: int) -> Tensor:
 def _fit(chart: Chart, share: Tensor, degree: int, determined: Tensor) -> Tensor:
     points, query, scaling, tangents, heights = chart
     dim, order = points.shape[2], min(degree, 2)
-    distance = _CORE + (points - query).square().sum(2, keepdim=True)
-    weight = share / distance * (share * distance).sum(1, keepdim=True)
-    basis, is_weak = _monomials(points, degree), _degrees(points, degree) > determined[:, None]
-    gram = basis.mT @ (weight * basis) + torch.diag_embed(_RIDGE * is_weak.to(points))
-    wanted = torch.cat([_monomials(query, degree, axes) for axes in streams(dim, order)], 1)
-    rows = torch.linalg.solve(gram, wanted.mT).mT @ (weight * basis).mT
+    rows = _functionals(points, query, share, degree, determined)
     value, first = rows[:, :1], scaling @ rows[:, 1 : dim + 1]
     gradient, dual = first, None
     if tangents is not None and heights is not None:
@@ -150,3 +145,21 @@ def _fit(chart: Chart, share: Tensor, degree: int, determined: Tensor) -> Tensor
     hessian = torch.einsum("ria,rjb,rabk->rijk", scaling, scaling, second)
     i, j = torch.triu_indices(*hessian.shape[1:3], device=rows.device)
     return torch.cat([value, gradient, hessian[:, i, j]], 1)
+
+
+def _functionals(
+    points: Tensor, query: Tensor, share: Tensor, degree: int, determined: Tensor
+) -> Tensor:
+    """The weights ``[r, streams, k]`` that give the fit's jet at the query, in the chart."""
+    distance = _CORE + (points - query).square().sum(2, keepdim=True)
+    basis = _monomials(points, degree)
+    weighted = basis * share / distance * (share * distance).sum(1, keepdim=True)
+    ridge = _RIDGE * (_degrees(points, degree) > determined[:, None]).to(points)
+    inverse = torch.linalg.inv(basis.mT @ weighted + torch.diag_embed(ridge))
+    jet = [_monomials(query, degree, axes) for axes in streams(points.shape[2], min(degree, 2))]
+    missing, rows = torch.cat(jet, 1), torch.zeros_like(points[:, :1, :1])
+    for _ in range(2):  # The second pass wins back the digits that the normal equations lose.
+        step = missing @ inverse
+        change = step @ weighted.mT
+        missing, rows = missing - change @ basis - step * ridge.unsqueeze(1), rows + change
+    return rows

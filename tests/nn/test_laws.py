@@ -11,15 +11,18 @@ from pygno.nn import (
     Attention,
     BatchNorm,
     CodomainAttention,
+    DiffConv,
     GNOConv,
     GroupNorm,
     InstanceNorm,
+    KernelAverage,
     LayerNorm,
     LinearAttention,
     LocalAttention,
     LocalConv,
     MultiRadius,
     PatchAttention,
+    Pool,
     RotaryEncoding,
     SliceAttention,
     VaryingRadius,
@@ -43,6 +46,18 @@ class AsLayer(nn.Module):
         )
 
 
+class PoolAndBack(nn.Module):
+    in_channels = 3
+
+    def __init__(self):
+        super().__init__()
+        self.pool, self.layer = Pool(0.2), GNOConv(3, 2, 2, 0.5, mollifier="octic")
+
+    def forward(self, x, pos, quad_weight, batch=None):
+        coarse = self.pool(x, pos, quad_weight, batch)
+        return self.pool.unpool(self.layer(*coarse), coarse, pos, batch)
+
+
 def transformer(mixer, **options):
     return AsLayer(TransformerNO(3, 2, 2, channels=8, heads=2, depth=1, mixer=mixer, **options))
 
@@ -63,6 +78,11 @@ LAYERS = {
     "from conv": lambda: LocalConv.from_conv(nn.Conv2d(3, 2, (3, 2)), (0.1, 0.08)),
     "varying radius": lambda: VaryingRadius(LocalAttention(4, 2, 2, 0.3), lambda y: 0.2 + y[:, 0]),
     "multi radius": lambda: MultiRadius(GNOConv(3, 4, 2, 0.3, hidden=(8,)), [0.2, 0.4]),
+    "own mollifier": lambda: GNOConv(3, 3, 2, 0.3, mollifier=lambda t: (1 - t) ** 4 * (1 + 4 * t)),
+    "kernel average": lambda: KernelAverage(3, 2, 0.3),
+    "pool and back": PoolAndBack,
+    "derivative": lambda: DiffConv(3, 2, 2, order=2, length=0.1, bias=True),
+    "periodic derivative": lambda: DiffConv(3, 2, 2, period=(1, None)),
     "attention": lambda: Attention(6, 2),
     "rotary attention": lambda: Attention(10, 2, rotary=RotaryEncoding(2, 1)),
     "galerkin": lambda: LinearAttention(6, 2),
@@ -86,6 +106,9 @@ LAYERS = {
 }
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:1 of .* points have too few neighbours")
+
+
 @pytest.fixture(params=LAYERS)
 def layer(request):
     """Tests ask for it after their back end, so that it is made on that device."""
@@ -103,6 +126,8 @@ def assert_same(actual, expected):
 
 
 def test_splitting_a_point_changes_nothing(backend, layer):
+    if isinstance(layer, DiffConv):
+        pytest.skip("reads point values")
     x, pos, weight = sample(layer)
     index = torch.cat([torch.arange(80), torch.arange(0, 80, 3)])
     halved = (weight / torch.bincount(index))[index]
