@@ -25,7 +25,9 @@ def as_tensor(value: Array, name: str) -> Tensor:
             raise ValueError(f"{name} must have rows of one length.") from None
         if array.dtype.kind not in "biufc":
             raise TypeError(f"{name} must hold numbers, not {array.dtype.name}.")
-        value = torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+        # torch knows only some of NumPy's names for the integers.
+        dtype = np.dtype(np.int64) if array.dtype.kind in "iu" else array.dtype.newbyteorder("=")
+        value = torch.from_numpy(array.astype(dtype, order="C"))
     is_integer = not (value.is_floating_point() or value.is_complex() or value.dtype == torch.bool)
     return value.long() if is_integer else value
 
