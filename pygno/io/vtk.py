@@ -75,7 +75,8 @@ def _read_one(path: Path) -> Contents:
 
 
 def _xml_reader(path: Path) -> Any:
-    check_xml(path)
+    with _faults_raised():
+        check_xml(path)
     return vtkIOXML.vtkXMLGenericDataObjectReader()
 
 

@@ -1,16 +1,18 @@
 """What VTK's readers take on trust, and then hang or end the process on: a file's own counts."""
 
-import base64
 import html
 import math
 import mmap
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
+from pygno.cells.elements import CELL_TYPES
 from pygno.io.contents import MAX_COMPRESSION, Unreadable
 from pygno.io.numbers import Numbers
+from pygno.io.vtk_arrays import Array, Tag
 
 # A grid with no values takes no room in its file. One with more points is taken for damaged.
 _BARE_GRID = 10**8
@@ -18,6 +20,9 @@ _BARE_GRID = 10**8
 _TAG = re.compile(rb"""<(\w+)((?:\s+[\w:]+\s*=\s*(?:"[^"]*"|'[^']*'))*)\s*/?>""")
 _OPTION = re.compile(r"""(\w+)\s*=\s*["'](.*?)["']""")
 _CELL_LISTS = ("Cells", "Verts", "Lines", "Strips", "Polys")
+# These have a row for each cell. The others' lengths follow from them.
+_PER_CELL = ("offsets", "faceoffsets", "polyhedron_offsets")
+_POINTERS = (*_PER_CELL, "face_offsets", "polyhedron_to_faces")
 
 _LEGACY_LISTS = (b"CELLS", b"VERTICES", b"LINES", b"POLYGONS", b"TRIANGLE_STRIPS")
 _LEGACY_TABLES = [*_LEGACY_LISTS, b"POINTS", b"CELL_TYPES", b"POINT_DATA", b"CELL_DATA"]
@@ -33,6 +38,7 @@ def check_legacy(raw: bytes) -> None:
     header = re.match(rb"(?i).*?(\d+)\.\d+.*\n.*\n\s*(ASCII|BINARY)\s+DATASET\s+(\w+)", raw)
     if not header:
         return  # VTK refuses it.
+    is_binary = header[2].upper() == b"BINARY"
     lines = list(_LEGACY_COUNTS.finditer(raw, header.end()))
     keywords = [(line[1] or b"").upper() for line in lines]
     is_bare = not {b"POINTS", b"POINT_DATA", b"CELL_DATA"} & set(keywords)
@@ -43,18 +49,52 @@ def check_legacy(raw: bytes) -> None:
         else:
             _check_count(max(counts) if keyword else math.prod(counts), len(raw))
         if keyword in _LEGACY_LISTS and int(header[1]) < 5:
-            start = raw.index(b"\n", line.end()) + 1
-            if header[2].upper() == b"BINARY":
-                numbers = Numbers.from_bytes(memoryview(raw)[start:], ">")
-            else:
-                end = re.compile(rb"[A-Za-z]").search(raw, start)
-                numbers = Numbers.from_text(raw[start : end and end.start()], np.int64)
-            _check_cell_list(numbers.take(counts[-1], "i4"), counts[0])
+            _check_cell_list(_below(line, is_binary, counts[-1]), counts[0])
+        if keyword == b"CELL_TYPES" and b"CELLS" in keywords:
+            rows = np.flatnonzero(_below(line, is_binary, counts[0]) == CELL_TYPES["polyhedron"])
+            if len(rows):
+                cells = _legacy_cells(lines[keywords.index(b"CELLS")], is_binary, int(header[1]))
+                _check_polyhedra(cells[row] for row in rows)
     # VTK makes up what is missing from an image's geometry.
     if header[3].upper() == b"STRUCTURED_POINTS":
         for keyword in (rb"DIMENSIONS", rb"ORIGIN", rb"(SPACING|ASPECT_RATIO)"):
             if not re.search(rb"(?i)\n\s*%s(\s+\S+){3}\s" % keyword, raw):
                 raise Unreadable("it lacks DIMENSIONS, ORIGIN or SPACING. Is the file cut short?")
+
+
+def _below(line: re.Match[bytes], is_binary: bool, count: int, dtype: str = "i4") -> np.ndarray:
+    """The whole numbers that follow a line of a legacy file."""
+    raw = line.string
+    start = raw.index(b"\n", line.end()) + 1
+    if is_binary:
+        return Numbers.from_bytes(memoryview(raw)[start:], ">").take(count, dtype)
+    end = re.compile(rb"[A-Za-z]").search(raw, start)
+    return Numbers.from_text(raw[start : end and end.start()], np.int64).take(count, dtype)
+
+
+def _legacy_cells(line: re.Match[bytes], is_binary: bool, version: int) -> list[np.ndarray]:
+    """The entries of each cell under ``CELLS``."""
+    count, total = map(int, line[2].split())
+    if version < 5:
+        values, cells, end = _below(line, is_binary, total), [], 0
+        for _ in range(count):
+            start, end = end + 1, end + 1 + values[end]
+            cells.append(values[start:end])
+        return cells
+    heads = re.compile(rb"(?i)\n(?:OFFSETS|CONNECTIVITY) (\w+)").finditer(line.string, line.end())
+    offsets, values = (
+        _below(head, is_binary, n, "i8" if re.search(rb"64|long", head[1]) else "i4")
+        for n, head in zip((count, total), heads, strict=False)
+    )
+    if offsets[0] != 0 or offsets[-1] != total or (np.diff(offsets) < 0).any():
+        raise Unreadable("its cells' offsets and nodes do not fit together.")
+    return np.split(values, offsets[1:-1])
+
+
+def _check_polyhedra(cells: Iterable[np.ndarray]) -> None:
+    """Each must be its number of faces, followed by a list of as many."""
+    for cell in cells:
+        _check_cell_list(cell[1:], cell[0])
 
 
 def _check_cell_list(values: np.ndarray, count: int) -> None:
@@ -92,13 +132,12 @@ def check_xml(path: Path, parents: tuple[Path, ...] = (), is_part: bool = False)
             check_xml(piece, (*parents, path.resolve()), is_part=name == "Piece")
 
 
-_Tags = list[tuple[str, dict[str, str], int]]  # the name, the options, and where the tag ends
-
-
-def _check_arrays(tags: _Tags, raw: mmap.mmap) -> None:
+def _check_arrays(tags: list[Tag], raw: mmap.mmap) -> None:
     counts: dict[str, int] = {}
-    rows = 0
-    for name, options, end in tags:
+    lists: list[tuple[int, dict[str, Array]]] = []
+    section = ""
+    for tag in tags:
+        name, options, _ = tag
         if name == "Piece":
             counts = {
                 key: int(options.get(f"NumberOf{key}", 0)) for key in ("Points", *_CELL_LISTS)
@@ -109,34 +148,43 @@ def _check_arrays(tags: _Tags, raw: mmap.mmap) -> None:
                 counts["Points"], counts["CellData"] = _sizes(options["Extent"])
             counts["PointData"] = counts["Points"]
         elif name in ("FieldData", "Coordinates", *counts):
-            rows = counts.get(name, 0)
-        elif name == "DataArray" and not options.get("Name", "").startswith(("face", "polyhedron")):
-            count = int(options.get("NumberOfTuples", rows))
-            count *= int(options.get("NumberOfComponents") or 1)
-            count //= 8 if options.get("type") == "Bit" else 1
-            if count > len(raw):
-                _check_count(count, _unpacked_size(tags, options, end, raw))
-            if (options.get("Name"), options.get("format")) == ("offsets", "ascii"):
-                last = raw[end : raw.find(b"<", end)].rsplit(maxsplit=1)[-1:]
-                _check_count(max(map(int, last), default=0), len(raw))
+            section = name
+            if name in _CELL_LISTS:
+                lists.append((counts[name], {}))
+        elif name == "DataArray" and counts.get(section) != 0:
+            array, key = Array(raw, tag, tags[0], tags[-1]), options.get("Name", "")
+            if section in _CELL_LISTS:
+                lists[-1][1][key] = array
+            if not (section in _CELL_LISTS and key.startswith(("face", "polyhedron"))):
+                count = int(options.get("NumberOfTuples", counts.get(section, 0)))
+                count *= int(options.get("NumberOfComponents") or 1)
+                count //= 8 if options.get("type") == "Bit" else 1
+                _check_count(count, max(array.room, len(raw)))
+    for rows, arrays in lists:
+        _check_pointers(rows, arrays)
 
 
-def _unpacked_size(tags: _Tags, array: dict[str, str], start: int, raw: mmap.mmap) -> int:
-    """At most how many bytes an array holds. If compressed, it opens with blocks × their size."""
-    file, (_, appended, end) = tags[0][1], tags[-1]
-    if not file.get("compressor") or array.get("format") not in ("binary", "appended"):
-        return len(raw)
-    word = np.dtype(file.get("header_type", "UInt32").lower())
-    word = word.newbyteorder(">" if file.get("byte_order") == "BigEndian" else "<")
-    if array["format"] == "appended":
-        start = raw.find(b"_", end) + 1 + int(array["offset"])
-    head = raw[start : start + 1000]
-    if array["format"] == "binary" or appended.get("encoding") != "raw":
-        head = base64.b64decode(head.lstrip()[: 3 * word.itemsize])
-    return min(math.prod(np.frombuffer(head, word, 2).tolist()), len(raw) * MAX_COMPRESSION)
+def _check_pointers(rows: int, arrays: dict[str, Array]) -> None:
+    """VTK allocates by the greatest entry of these arrays, and follows them unchecked."""
+    has_faces = np.zeros(1, bool)
+    for name in arrays.keys() & _POINTERS:
+        values = arrays[name].values(rows if name in _PER_CELL else None, name == "offsets")
+        _check_count(int(values.max(initial=0)), max(array.room for array in arrays.values()))
+        if name == "faceoffsets":  # -1 for a cell that is no polyhedron
+            cells = np.split(arrays["faces"].values().astype(np.int64), values[values > 0])
+            _check_polyhedra(filter(len, cells[:-1]))
+            has_faces = values > 0
+        elif values.min(initial=0) < 0:
+            raise Unreadable(f"its array {name!r} has negative entries.")
+        elif name == "polyhedron_offsets":
+            has_faces = np.diff(values, prepend=0) > 0
+    if rows and "types" in arrays:
+        polyhedra = np.flatnonzero(arrays["types"].values(rows) == CELL_TYPES["polyhedron"])
+        if not np.isin(polyhedra, np.flatnonzero(has_faces)).all():
+            raise Unreadable("it has a polyhedron without faces.")
 
 
-def _check_extents(tags: _Tags) -> None:
+def _check_extents(tags: list[Tag]) -> None:
     """The pieces of a structured grid must fill it, or VTK leaves values unset."""
     pieces = sum(_sizes(o["Extent"])[1] for name, o, _ in tags if name == "Piece" and "Extent" in o)
     has_values = any(name in ("DataArray", "PDataArray") for name, _, _ in tags)

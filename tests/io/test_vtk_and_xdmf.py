@@ -1,4 +1,6 @@
+import base64
 import itertools
+import zlib
 
 import h5py
 import numpy as np
@@ -94,6 +96,97 @@ def test_counts_that_would_stop_vtk_are_refused(tmp_path, suffix, old, new):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(MeshError, match="declares"):
         read(path)
+
+
+def encoded_array(name, values, encoding):
+    data = np.array(values, "<i8").tobytes()
+    head = np.array([len(data)], "<u4").tobytes()
+    if encoding == "ascii":
+        text = " ".join(map(str, values))
+    elif encoding == "joint":
+        text = base64.b64encode(head + data).decode()
+    else:
+        if encoding == "zlib":
+            size, data = len(data), zlib.compress(data)
+            head = np.array([1, size, size, len(data)], "<u4").tobytes()
+        text = (base64.b64encode(head) + base64.b64encode(data)).decode()
+    form = "ascii" if encoding == "ascii" else "binary"
+    return f'<DataArray type="Int64" Name="{name}" format="{form}">\n {text}\n</DataArray>'
+
+
+FACES = [[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]]
+STREAM = [4, *(entry for face in FACES for entry in [3, *face])]
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "joint", "apart", "zlib"])
+@pytest.mark.parametrize(
+    "faces",
+    [
+        {"faces": STREAM, "faceoffsets": [17]},
+        {
+            "face_connectivity": np.ravel(FACES),
+            "face_offsets": [3, 6, 9, 12],
+            "polyhedron_to_faces": [0, 1, 2, 3],
+            "polyhedron_offsets": [4],
+        },
+    ],
+)
+def test_offsets_that_would_stop_vtk_are_refused(tmp_path, capfd, faces, encoding):
+    def saved(arrays):
+        points = encoded_array("p", np.eye(4, 3, -1, int).ravel(), "ascii")
+        points = points.replace('"Int64"', '"Float64" NumberOfComponents="3"')
+        cells = "".join(encoded_array(*item, encoding) for item in arrays.items())
+        options = 'compressor="vtkZLibDataCompressor"' * (encoding == "zlib")
+        (tmp_path / "a.vtu").write_text(
+            f'<VTKFile type="UnstructuredGrid" version="{0.1 if "faces" in arrays else 2.3}" '
+            f'byte_order="LittleEndian" {options}><UnstructuredGrid>'
+            f'<Piece NumberOfPoints="4" NumberOfCells="1"><Points>{points}</Points>'
+            f"<Cells>{cells}</Cells></Piece></UnstructuredGrid></VTKFile>"
+        )
+        return tmp_path / "a.vtu"
+
+    whole = {"connectivity": [0, 1, 2, 3], "offsets": [4], "types": [42]} | faces
+    assert_allclose(read(saved(whole)).quad_weight, 1 / 24)
+    for name, wrong in itertools.product(["offsets", *faces], [2**40, -5]):
+        with pytest.raises(MeshError):
+            read(saved(whole | {name: [*whole[name][:-1], wrong]}))
+    with pytest.raises(MeshError, match="without faces"):
+        read(saved({name: whole[name] for name in whole if name not in faces}))
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    "cells", ["1 18\n17 ", "2 17\nOFFSETS vtktypeint64\n0 17\nCONNECTIVITY vtktypeint64\n"]
+)
+def test_face_counts_that_would_stop_legacy_vtk_are_refused(tmp_path, cells):
+    text = f"# vtk DataFile Version {5.1 if 'OFFSETS' in cells else 4.2}\na\nASCII\n"
+    text += "DATASET UNSTRUCTURED_GRID\nPOINTS 4 float\n0 0 0 1 0 0 0 1 0 0 0 1\n"
+    text += f"CELLS {cells}{' '.join(map(str, STREAM))}\nCELL_TYPES 1\n42\n"
+    (tmp_path / "a.vtk").write_text(text)
+    assert_allclose(read(tmp_path / "a.vtk").quad_weight, 1 / 24)
+    for wrong in ("2000000000 3 0", "4 2000000000 0"):
+        (tmp_path / "a.vtk").write_text(text.replace("4 3 0", wrong))
+        with pytest.raises(MeshError, match="do not add up"):
+            read(tmp_path / "a.vtk")
+
+
+def test_a_count_of_packed_blocks_that_would_hang_vtk_is_refused(tmp_path, grid):
+    writer = vtkXMLUnstructuredGridWriter()
+    writer.SetEncodeAppendedData(0)
+    writer.SetInputData(grid)
+    writer.SetFileName(str(tmp_path / "a.vtu"))
+    writer.Write()
+    raw = (tmp_path / "a.vtu").read_bytes()
+    (tmp_path / "a.vtu").write_bytes(raw.replace(b"_\1\0\0\0", b"_\1\0\0\x7f"))
+    with pytest.raises(MeshError, match="'f0' declares more"):
+        read(tmp_path / "a.vtu")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "i8", "u8"])
+def test_integers_of_every_width_become_int64(tmp_path, grid, dtype):
+    grid.point_data["id"] = np.arange(12, dtype=dtype)
+    grid.save(tmp_path / "a.vtu")
+    torch.testing.assert_close(read(tmp_path / "a.vtu").id, torch.arange(12))
 
 
 def test_parts_of_an_image_may_name_the_whole_extent(tmp_path):
