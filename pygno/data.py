@@ -9,11 +9,13 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.storage import GlobalStorage
 
-from pygno.cells.elements import CELL_TYPES as CELL_TYPES
 from pygno.cells.storage import Cells, list_cells
 from pygno.cells.storage import split_cells as split_cells
 
 __all__ = ["MeshData"]
+
+# The attributes that hold coordinates. Whatever moves one of them must move all.
+POINT_SETS = ("pos", "query_pos", "latent_pos")
 
 _CONNECTIVITY = ("cell_index", "cell_size", "cell_type")
 _PREFIXES = ("field_", "cell_", "group_")
@@ -92,7 +94,7 @@ class MeshData(Data):
         # PyG guesses what lies on the nodes from names and sizes, so it gets only the rest.
         known = self._cells_among(number)
         for key, value in self.items():
-            if key == "origin" or self._lies_apart(key):
+            if key == "origin" or lies_apart(self, key):
                 known[key] = value
             elif key == "pos" or key.startswith("group_") or self._is_point_field(key):
                 known[key] = value[nodes]
@@ -125,18 +127,19 @@ class MeshData(Data):
 
     def _is_point_field(self, key: str) -> bool:
         value = self[key]
-        is_free = key.startswith("field_") or not (_is_taken(key) or self._lies_apart(key))
+        is_free = key.startswith("field_") or not (_is_taken(key) or lies_apart(self, key))
         return is_free and isinstance(value, Tensor) and value.shape[:1] == (self.num_nodes,)
-
-    def _lies_apart(self, key: str) -> bool:
-        """Whether an attribute belongs to the queries or to the latent grid."""
-        return key in _LATENT or (key.startswith("query_") and "query_pos" in self)
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         return 0 if _is_field(key) else super().__inc__(key, value, *args, **kwargs)
 
     def __cat_dim__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         return 0 if _is_field(key) else super().__cat_dim__(key, value, *args, **kwargs)
+
+
+def lies_apart(data: Data, key: str) -> bool:
+    """Whether an attribute belongs to the queries or to the latent grid."""
+    return key in _LATENT or (key.startswith("query_") and "query_pos" in data)
 
 
 def point_field_key(name: str) -> str:

@@ -5,12 +5,14 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
+from pygno.data import lies_apart
 from pygno.io.connectivity import numbered_cells, without_aliases
 from pygno.io.contents import Contents
 from pygno.quadrature.inputs import check_nodes, stored_cells
 
 # The mesh itself, and what is derived from it.
 _GEOMETRY = {"pos", "origin", "quad_weight", "face", "cell_index", "cell_size", "cell_type"}
+_QUERIES = {"query_pos", "query_quad_weight", "query_batch"}
 _GRAPH = {"edge_index", "edge_attr", "edge_weight", "edge_type"}
 
 
@@ -41,6 +43,12 @@ def to_contents(data: Data) -> Contents:
         for key, value in data.items()
         if key not in _GEOMETRY | _GRAPH and isinstance(value, Tensor | np.ndarray)
     }
+    apart = [key for key in values if lies_apart(data, key)]
+    if np.array_equal(values.get("query_pos", []), as_array(data.pos)):  # as after AddQueries
+        values = {key: value for key, value in values.items() if key not in _QUERIES}
+        apart = [key for key in apart if not key.startswith("query_")]
+    contents.leave_out(apart, "they lie on other points than the nodes. Write .npz to keep them")
+    values = {key: value for key, value in values.items() if key not in apart}
     misfits = []
     for key, value in values.items():
         if key.startswith("cell_") and value.shape[:1] == (m,):

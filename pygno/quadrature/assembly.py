@@ -26,7 +26,7 @@ def assemble(
     """Casts to ``dtype``, which is the last step: the geometry is done by now."""
     data = MeshData(
         pos=cast_pos(pos, dtype),
-        quad_weight=quad_weight.to(dtype),
+        quad_weight=cast_field(quad_weight, "the weights", dtype),
         cell_index=cells.nodes,
         cell_size=cells.size,
         cell_type=cells.kind,
@@ -46,7 +46,22 @@ def _field(value: Array, label: str, rows: int, dtype: torch.dtype) -> Tensor:
     field = as_tensor(value, label)
     if field.shape[:1] != (rows,):
         raise ValueError(f"{label} must have {rows} rows, but its shape is {list(field.shape)}.")
-    return field.to(dtype) if field.is_floating_point() else field
+    return cast_field(field, label, dtype)
+
+
+def cast_field(field: Tensor, label: str, dtype: torch.dtype) -> Tensor:
+    """Floats in ``dtype``, with a warning if they overflow or all vanish. Others as they are."""
+    if not field.is_floating_point():
+        return field
+    limits = torch.finfo(dtype)
+    if field.numel() and limits.max < torch.finfo(field.dtype).max:
+        largest = float(field.detach().nan_to_num(0, 0, 0).abs_().max())
+        if largest > limits.max or 0 < largest < limits.tiny:
+            warnings.warn(
+                f"{dtype} cannot hold {label}, of size up to {largest:.2g}. Use torch.float64.",
+                stacklevel=4,
+            )
+    return field.to(dtype)
 
 
 def cast_pos(pos: Tensor, dtype: torch.dtype) -> Tensor:

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pygno.data import cell_field_key, point_field_key
+from pygno.data import cell_field_key, lies_apart, point_field_key
 
 CELLS = ("cell_index", "cell_size", "cell_type")
 BOUNDARY = ("boundary_mask", "boundary_distance")
 _EDGES = ("edge_index", "edge_attr", "edge_weight", "edge_type", "adj", "adj_t")
-_APART = (*_EDGES, "face", "origin", "latent_pos", "latent_quad_weight", "latent_batch")
+_GEOMETRY = (*_EDGES, "face", "origin", "pos", "quad_weight")
 
 
 def pos_of(data: Data) -> Tensor:
@@ -47,14 +47,13 @@ def bounding_box(data: Data) -> tuple[Tensor, Tensor]:
 
 def node_values(data: Data) -> dict[str, Tensor]:
     """Whatever has a row for each node, other than ``pos`` and ``quad_weight``."""
-    others = ("cell_", "query_") if "query_pos" in data else ("cell_",)
     return {
         key: torch.as_tensor(value)
         for key, value in data
         if isinstance(value, Tensor)
         or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf")
         if value.shape[:1] == data.pos.shape[:1] and not _numbers_nodes(key)
-        if key not in (*_APART, "pos", "quad_weight") and not key.startswith(others)
+        if not (key in _GEOMETRY or key.startswith("cell_") or lies_apart(data, key))
     }
 
 

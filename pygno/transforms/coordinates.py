@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pygno.data import POINT_SETS
 from pygno.quadrature.cells import node_weights
 from pygno.transforms.attributes import (
     bounding_box,
@@ -21,8 +22,6 @@ from pygno.transforms.attributes import (
 )
 from pygno.transforms.mesh import dim_of, domain_of
 from pygno.transforms.transform import Box, Transform, check_box, check_count
-
-_POINTS = ("pos", "query_pos", "latent_pos")
 
 
 class Scale(Transform):
@@ -112,7 +111,7 @@ class Rotate(Transform):
         angle = (low if low == high else low + (high - low) * torch.rand(())).deg2rad()
         cross = torch.linalg.cross(torch.eye(3, dtype=torch.float64), self._direction[None])
         turn = torch.linalg.matrix_exp(angle * cross).to(pos.device)
-        keys = {key for name in self.fields for key in _keys(data, name)} - {*_POINTS}
+        keys = {key for name in self.fields for key in _keys(data, name)} - {*POINT_SETS}
         for key in keys | set(normals(data)):
             data[key] = _turned(data[key], turn, d, key)
         return _move(data, turn[:d, :d])
@@ -125,7 +124,7 @@ def _move(data: Data, matrix: Tensor, shift: Tensor | None = None) -> Data:
         data.origin = data.get("origin", 0) + shift[None]
     if "origin" in data:
         data.origin = data.origin.double() @ matrix.T
-    for key in _POINTS:
+    for key in POINT_SETS:
         if key in data:
             points = data[key].double() if shift is None else data[key].double() - shift
             data[key] = (points @ matrix.T).to(data[key].dtype)

@@ -180,3 +180,35 @@ def test_meshes_that_other_libraries_made():
     assert blocks.quad_weight[blocks.group_a].sum() == pytest.approx(6)
     sets = meshio.Mesh(POS.numpy(), CELLS, cell_sets={"tip": [[], [0]]})
     assert pygno.from_meshio(sets).group_tip.tolist() == [0, 1, 1, 0, 1]
+
+
+def test_values_on_other_points_are_not_written_as_values_on_the_nodes(tmp_path):
+    mesh = from_cells(POS, CELLS)
+    mesh.y = torch.arange(5.0)
+    mesh = pygno.transforms.AddQueries()(mesh)
+    write(tmp_path / "a.vtu", mesh)
+    assert set(read(tmp_path / "a.vtu").point_fields()) == {"y", "query_y"}
+
+    mesh.query_pos = POS.flip(0)
+    mesh = pygno.transforms.LatentGrid([5, 1])(mesh)  # All three sets have five points.
+    with pytest.warns(UserWarning, match="query_y.*latent_pos.*other points"):
+        write(tmp_path / "a.vtu", mesh)
+    assert set(read(tmp_path / "a.vtu").point_fields()) == {"y"}
+
+
+def test_queries_and_latent_grid_move_with_the_nodes_of_a_saved_mesh(tmp_path):
+    mesh = pygno.transforms.LatentGrid(1)(pygno.transforms.AddQueries()(from_cells(POS, CELLS)))
+    write(tmp_path / "a.npz", mesh)
+    moved = read(tmp_path / "a.npz", center=True, dim=3)
+    assert moved.query_pos.tolist() == moved.pos.tolist()
+    assert (moved.latent_pos.tolist(), moved.origin.tolist()) == ([[0, 0, 0]], [[1, 0.5, 0]])
+
+
+@pytest.mark.parametrize("name", ["a.vtu", "a.npz"])
+@pytest.mark.parametrize("size", [1e50, 1e-50])
+def test_a_field_beyond_the_range_of_float32_warns(tmp_path, name, size):
+    u = np.array([size, 0, 0, np.inf, np.nan])
+    write(tmp_path / name, from_cells(POS.double(), CELLS, point_fields={"u": u}))
+    with pytest.warns(UserWarning, match="cannot hold.*'u'.*float64"):
+        read(tmp_path / name)
+    assert_allclose(read(tmp_path / name, dtype=torch.float64).u, u)
