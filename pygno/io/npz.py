@@ -73,7 +73,15 @@ def _pop_points(arrays: dict[str, np.ndarray]) -> np.ndarray:
         return arrays.pop(named[0])
     axes = [axis for axis in "xyz" if axis in arrays]
     if axes[:2] == ["x", "y"] and all(arrays[axis].shape == (arrays["x"].size,) for axis in axes):
-        return np.column_stack([arrays.pop(axis) for axis in axes])
+        points = np.column_stack([arrays.pop(axis) for axis in axes])
+        grid = (len(points),) * len(axes)
+        for name, array in arrays.items():
+            if array.shape[: len(axes)] == grid and len(points) > 3:
+                raise Unreadable(
+                    f"{name!r} has the shape of a grid whose axes are {', '.join(axes)}. Save each "
+                    "point as a row of 'pos', and the fields likewise."
+                )
+        return points
     if len(arrays) == 1 and next(iter(arrays.values())).shape[1:] in ((2,), (3,)):
         return arrays.popitem()[1]
     raise Unreadable(f"none of its arrays {list(arrays)} is the coordinates. Call them 'pos'.")

@@ -23,9 +23,12 @@ def read(path: Path) -> Contents:
         raise Unreadable("it is neither whole binary STL nor text that closes with endsolid.")
     # trimesh would take a solid called "vertex" or "normal" for data, so it is given no names.
     names = [] if binary else re.findall(rb"(?im)^[ \t]*solid(.*)", raw)
-    loaded = load_stl(io.BytesIO(raw if binary else re.sub(rb"(?i)(solid)[^\r\n]*", rb"\1", raw)))
+    nameless = raw if binary else re.sub(rb"(?i)(solid)[^\r\n]*", rb"\1", raw)
+    loaded = load_stl(io.BytesIO(nameless))
     solids = list(loaded["geometry"].values()) if "geometry" in loaded else [loaded]
     corners = np.concatenate([np.empty((0, 3))] + [solid["vertices"] for solid in solids])
+    if not binary and len(corners) != 3 * nameless.lower().count(b"endfacet"):
+        raise Unreadable("its facets are not all triangles that close with endfacet.")
     contents = merged_triangles(corners)
     if len(names) > 1:
         ends = np.cumsum([solid.count(b"vertex") for solid in _bodies(raw)])

@@ -1,6 +1,7 @@
 """Point clouds as tables of text: CSV, XYZ and their kin."""
 
 import csv
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -56,6 +57,7 @@ def read(path: Path) -> Contents:
     contents.point_fields = from_columns({labels[i]: column for i, column in columns.items()})
     words = (name for i, name in enumerate(labels) if i not in columns and i not in axes)
     contents.leave_out(words, "a field must hold numbers")
+    contents.notes += _doubts(names, axes)
     if garbled := [name for name in names if "\ufffd" in name]:
         contents.notes.append(f"the column name {garbled[0]!r} is garbled. Save the file as UTF-8")
     return contents
@@ -102,6 +104,22 @@ def _axes(names: list[str]) -> list[int]:
                 f"its coordinates {listed} are not x, y and z, each once. Rename them."
             )
     return []
+
+
+def _doubts(names: list[str], axes: list[int]) -> list[str]:
+    """Notes on signs that the chosen columns are not the coordinates that the user means."""
+    notes, listed = [], ", ".join(repr(names[i]) for i in axes)
+    units = {unit.strip() for i in axes for unit in re.findall(r"[(\[](.*)[)\]]", names[i].lower())}
+    if len(units) > 1:
+        notes.append(f"the coordinates {listed} differ in their units, and are not converted")
+    for name, pattern in itertools.product(names, _AXES):
+        match = re.fullmatch(pattern, _plain(name))
+        # ParaView's names leave no doubt.
+        if match and _AXIS[match[1]] == len(axes) and _plain(names[axes[0]]) != "points0":
+            notes.append(
+                f"{name!r} is taken as a field. If it is a coordinate, name it like {listed}"
+            )
+    return notes
 
 
 def _layout(lines: Iterable[str]) -> _Layout:

@@ -103,6 +103,13 @@ def test_close_vertices_of_a_surface_stay_apart(tmp_path, suffix, binary):
             read(write(tmp_path, f"cut{suffix}", path.read_bytes()[:end]))
 
 
+def test_stl_with_four_corners_to_a_facet_is_refused(tmp_path):
+    corners = "".join(f"vertex {row}\n" for row in XYZ.splitlines()[:4])
+    facet = f"facet normal 0 0 1\nouter loop\n{corners}endloop\nendfacet\n"
+    with pytest.raises(MeshError, match="not all triangles"):
+        read(write(tmp_path, "a.stl", f"solid\n{facet * 3}endsolid\n"))
+
+
 def test_voxels_are_hexahedra(tmp_path):
     pyvista.ImageData(dimensions=(3, 2, 2)).save(tmp_path / "a.vti")
     assert_allclose(read(tmp_path / "a.vti").quad_weight, [1 / 8, 1 / 4, 1 / 8] * 4)

@@ -119,3 +119,22 @@ def test_arrays_of_an_archive(tmp_path):
     np.savez(tmp_path / "a.npz", x=[0, 2.5, 0], y=[0, 0, 0.5], triangles=[[0, 1, 2]], cell_k=[7])
     mesh = pygno.read(tmp_path / "a.npz")
     assert (mesh.pos.tolist(), mesh.cell_k.tolist()) == (POS, [7])
+
+
+@pytest.mark.parametrize(
+    ("header", "doubt"),
+    [
+        ("easting,northing,z", "'z' is taken as a field"),
+        ("x,y,elevation", "'elevation' is taken as a field"),
+        ("x [m],y [mm],u", "differ in their units"),
+    ],
+)
+def test_doubtful_coordinates_are_reported(tmp_path, header, doubt):
+    with pytest.warns(UserWarning, match=doubt):
+        assert read(tmp_path, CLEAN.replace("x,y,u", header)).pos.tolist() == POS
+
+
+def test_the_axes_of_a_square_grid_are_not_taken_for_points(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.arange(4.0), y=np.arange(4.0), u=np.ones((4, 4)))
+    with pytest.raises(pygno.MeshError, match="'u' has the shape of a grid"):
+        pygno.read(tmp_path / "a.npz")
