@@ -28,6 +28,10 @@ class Cloud(NamedTuple):
 
 
 def as_cloud(pos: Tensor) -> Cloud:
+    if 1 < len(pos) <= 3 < pos.size(1):
+        raise ValueError(
+            f"pos must have a row for each point, not {list(pos.shape)}. Transpose it."
+        )
     points, rows = np.unique(pos.detach().double().cpu().numpy(), axis=0, return_index=True)
     centred = points - points[0]
     centred -= centred.mean(0)

@@ -4,7 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from pygno.data import MeshData, split_cells
+import torch
+
+from pygno.cells.storage import split_cells
+from pygno.data import MeshData
 from pygno.quadrature.assembly import assemble
 from pygno.quadrature.cells import cell_weights, domain_cells
 from pygno.quadrature.delaunay import delaunay_weights
@@ -55,6 +58,7 @@ def from_cells(
     if not isinstance(cells, Mapping):
         raise TypeError('cells must name the kind of each block, as in {"triangle": index}.')
     points, dtype = as_pos(pos)
+    _check_groups(groups or {}, len(points))
     flat = as_cells(cells.items())
     check_nodes(flat, len(points))
     domain = domain_cells(split_cells(*(part.to(points.device) for part in flat)))
@@ -104,6 +108,7 @@ def from_points(
         groups: Named sets of points, each a mask ``[n]`` or a list of their numbers.
     """
     points, dtype = as_pos(pos)
+    _check_groups(groups or {}, len(points))
     options = {"convex": None if convex else False, "alpha": alpha}
     _check_options(quadrature, options | {"density": density, "measure": measure})
     if alpha is not None and not 0 < alpha <= math.inf:
@@ -122,6 +127,14 @@ def from_points(
         values = None if density is None else as_tensor(density, "density")
         weight = monte_carlo_weights(points, values, measure)
     return assemble(points, weight, as_cells([]), {}, point_fields or {}, {}, dtype, groups)
+
+
+def _check_groups(groups: Mapping[str, Array], n: int) -> None:
+    """Refuses a mask of integers, which would pass for the numbers of the first two nodes."""
+    for name, value in groups.items():
+        chosen = as_tensor(value, f"group {name!r}")
+        if n > 2 and chosen.dtype == torch.long and len(chosen.flatten()) == n and chosen.max() < 2:
+            raise TypeError(f"group {name!r} looks like a mask of integers. Make it boolean.")
 
 
 def _check_options(quadrature: str, options: Mapping[str, object]) -> None:

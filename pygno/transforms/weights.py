@@ -1,5 +1,6 @@
 """Quadrature weights for samples that come without them."""
 
+import inspect
 from typing import Any
 
 from torch_geometric.data import Data
@@ -22,6 +23,8 @@ class ComputeWeights(Transform):
     """
 
     def __init__(self, quadrature: str | None = None, **options: Any) -> None:
+        # A mesh does not use the options, so a misspelt one would never be noticed.
+        inspect.signature(from_points).bind(None, quadrature, **options)
         self.quadrature, self.options = quadrature, options
 
     def forward(self, data: Data) -> Data:

@@ -155,7 +155,13 @@ def test_ragged_cells_and_groups_survive_a_batch():
 
 
 @pytest.mark.parametrize(
-    ("group", "message"), [([8], "node 8"), ([True], "shape"), ([0.5], "mask or node numbers")]
+    ("group", "message"),
+    [
+        ([8], "node 8"),
+        ([True], "shape"),
+        ([0.5], "mask or node numbers"),
+        ([0, 1] * 4, "mask of integers"),
+    ],
 )
 def test_bad_groups_are_named(group, message):
     with pytest.raises((ValueError, TypeError), match=message):

@@ -78,6 +78,7 @@ def test_monte_carlo_removes_the_bias_of_the_sample():
     [
         ({"pos": [[1.0, 2.0]] * 3}, "one place"),
         ({"pos": []}, "empty"),
+        ({"pos": torch.eye(3, 50)}, "Transpose"),
         ({"quadrature": "simpson"}, "simpson"),
         ({"measure": 1}, "monte_carlo"),
         ({"quadrature": "monte_carlo"}, "needs measure"),

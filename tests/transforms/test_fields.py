@@ -21,6 +21,8 @@ def test_weights_come_from_faces_or_else_from_points():
     assert T.ComputeWeights()(Data(pos=pos)).quad_weight.sum() == pytest.approx(1)
     with pytest.raises(ValueError, match="from_cells"):
         T.ComputeWeights()(Data(pos=pos, face=torch.arange(4)[:, None]))
+    with pytest.raises(TypeError, match="concave"):
+        T.ComputeWeights(concave=True)
 
 
 def test_fields_become_columns_under_the_names_of_the_file():
