@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from refinement.meshes import box
 
 import pygno
 from pygno.nn import Attention, LocalAttention
@@ -167,3 +168,14 @@ def test_bad_arguments_are_named():
     x, pos, weight = sample(5, 4, dtype=torch.float32)
     with pytest.raises(ValueError, match=r"Pass x=\(source, query\)"):
         LocalAttention(4, 2, 2, 0.3)(x, (pos, pos[:2]), weight)
+
+
+@pytest.mark.large
+def test_the_study_finds_it_convergent_but_not_without_its_weights():
+    layer, mesh = LocalAttention(4, 2, 2, 0.4, mollifier="quartic"), box("triangle", 5, jitter=0.3)
+
+    def unweighted(data):
+        return layer(data.x, data.pos, torch.ones_like(data.quad_weight))
+
+    pygno.testing.assert_converges(layer, mesh, in_channels=4, min_order=1.7)
+    assert pygno.refinement_study(unweighted, mesh, in_channels=4).verdict == "density-dependent"
