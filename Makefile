@@ -48,7 +48,7 @@ gpu-check: install
 
 benchmark: install $(VENV)/.extensions
 	$(INSTALL) --group benchmark
-	$(VENV)/bin/python benchmarks/speed.py
+	for name in speed attention laplacian meshes; do $(VENV)/bin/python benchmarks/$$name.py || exit; done
 
 clean:
 	rm -rf $(VENV) build

@@ -10,7 +10,6 @@ from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.storage import GlobalStorage
 
 from pygno.cells.storage import Cells, list_cells
-from pygno.cells.storage import split_cells as split_cells
 
 __all__ = ["MeshData"]
 

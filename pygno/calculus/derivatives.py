@@ -1,6 +1,7 @@
 """One set of names for the derivatives of callables and of values on a mesh."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from torch import Tensor
 from torch_geometric.data import Data
@@ -10,7 +11,7 @@ from pygno.calculus.result import Derivatives
 from pygno.calculus.stencils import Stencils
 
 Function = Callable[[Tensor], Tensor] | Tensor
-Where = Tensor | Data | Stencils
+Where: TypeAlias = Tensor | Data | Stencils
 
 
 def differentiate(f: Function, at: Where, order: int = 1) -> Derivatives:

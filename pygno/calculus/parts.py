@@ -1,6 +1,6 @@
 """The samples of a batch, grouped by the dimension of their cells."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -50,7 +50,7 @@ class Part(NamedTuple):
 
 def parts_of(data: Data, balls: Balls, query_batch: Tensor | None, is_at_nodes: bool) -> list[Part]:
     """The samples that have both sources and queries."""
-    batch = data.batch if is_at_nodes else (data.batch, query_batch)
+    batch: Any = data.batch if is_at_nodes else (data.batch, query_batch)
     if not is_at_nodes and (data.batch is None) != (query_batch is None):
         raise ValueError("pass query_batch if data is a batch, and only then.")
     source_batch, query_batch = (part.cpu() for part in split_batch(batch, balls))

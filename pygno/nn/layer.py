@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.nn.inits import reset
 
-from pygno.ops.backend import accumulation_dtype, is_transformed
+from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Points, make_balls, split
-from pygno.ops.samples import Samples
+from pygno.ops.samples import Samples, can_read
 
 
 class Layer(torch.nn.Module):
@@ -164,7 +164,7 @@ def check_weights(quad_weight: Any, pos: Tensor) -> Tensor:
 
 def without_voids(x: Tensor, quad_weight: Tensor) -> Tensor:
     """Solvers leave NaN at nodes that no cell uses, and zero times NaN is not zero."""
-    if x.is_cpu and not (torch.compiler.is_compiling() or is_transformed()) and quad_weight.all():
+    if x.is_cpu and can_read(x) and quad_weight.all():
         return x  # Only there is it free to ask.
     is_finite = x.detach().sum(-1, dtype=accumulation_dtype(x)).isfinite()
     return x.masked_fill(((quad_weight == 0) & ~is_finite).unsqueeze(-1), 0)

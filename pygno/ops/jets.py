@@ -3,6 +3,7 @@
 The streams are the value, one for each axis a, and one for each pair a <= b, as in csrc/kernels.h.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -28,7 +29,13 @@ def jets_of(function: Callable[[Tensor], Tensor], at: Tensor, order: int) -> Ten
     for _ in range(order):
         function = torch.func.jacfwd(function)
         derivatives.append(function(at).to(derivatives[0].dtype))
-    return torch.stack([derivatives[len(s)][(..., *s)] for s in streams(len(at), order)], dim=1)
+    return torch.stack(
+        [
+            functools.reduce(lambda x, axis: x[..., axis], s, derivatives[len(s)])
+            for s in streams(len(at), order)
+        ],
+        dim=1,
+    )
 
 
 def taylor(jets: Tensor, step: Tensor, order: int) -> Tensor:

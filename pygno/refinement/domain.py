@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from torch_geometric.data import Data
 
 from pygno.cells.elements import family_name
-from pygno.data import split_cells
+from pygno.cells.storage import split_cells
 from pygno.quadrature.cells import cell_weights, domain_cells
 from pygno.quadrature.delaunay import triangulate
 from pygno.quadrature.inputs import as_pos

@@ -171,7 +171,7 @@ def test_every_back_end_gives_what_the_reference_gives(fast_backend, layer, dtyp
     with pygno.use_backend("reference"):
         expected = values_and_gradients()
     # A gradient that is zero in theory, as that of a key's bias is, holds nothing but rounding.
-    rounding = 10 * torch.finfo(dtype).eps * max(b.abs().max().item() for b in expected[4:])
+    rounding = 10 * torch.finfo(dtype).eps * max([0, *(b.abs().max().item() for b in expected[4:])])
     for a, b in zip(actual, expected, strict=True):
         size = b.abs().max().item()
         torch.testing.assert_close(

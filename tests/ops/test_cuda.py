@@ -60,7 +60,8 @@ def operations(step):
 def test_a_checked_graph_needs_no_value_from_the_device(
     gpu_backend, monkeypatch, kernel, hidden, fused
 ):
-    if gpu_backend == "emulated":  # Edges in the CPU's memory are checked on every call.
+    if gpu_backend == "emulated":  # Edges and weights in the CPU's memory are read on every call.
+        monkeypatch.setattr("pygno.nn.layer.can_read", lambda _: False)
         monkeypatch.setattr("pygno.ops.given_graph.check_range", lambda *_: None)
     names = operations(training_step(kernel, points=20, hidden=hidden, period=1))
     fused = fused or kernel == "attention"
