@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from pygno.nn.encodings import RotaryEncoding, check_rotary
-from pygno.nn.heads import MultiHead
+from pygno.nn.heads import MultiHead, by_head, by_point
 from pygno.nn.layer import GlobalLayer
 from pygno.ops.attention import softmax_attention
 from pygno.ops.geometry import Balls, Points
@@ -35,9 +35,9 @@ class Attention(MultiHead, GlobalLayer):
         self.rotary = check_rotary(rotary, channels // heads)
 
     def _answer(self, x: Points, balls: Balls, samples: Samples) -> Tensor:
-        heads = self._split_heads(x, balls, samples.quad_weight)
-        query, key, value = (part.transpose(-2, -3) for part in heads)
+        source, query_x = self._values(x, balls, samples.quad_weight)
+        projected = self.query(query_x), self.key(source), self.value(source)
+        query, key, value = (by_head(part, self.heads) for part in projected)
         if self.rotary is not None:
             query, key = self.rotary(query, balls.query_pos), self.rotary(key, balls.source_pos)
-        mixed = samples.map(softmax_attention, [query], [key, value])
-        return self._join_heads(mixed.transpose(-2, -3))
+        return self.out(by_point(samples.map(softmax_attention, [query], [key, value])))

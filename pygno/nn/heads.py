@@ -1,21 +1,11 @@
 """The projections that the attention layers share."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from torch import Tensor, nn
 
 from pygno.nn.layer import Layer, check_divisor
 from pygno.ops.backend import accumulation_dtype
-from pygno.ops.geometry import Balls, Points
-
-
-class Heads(NamedTuple):
-    """Each is ``[..., points, heads, channels / heads]``."""
-
-    query: Tensor
-    key: Tensor
-    value: Tensor
 
 
 class MultiHead(Layer):
@@ -28,13 +18,8 @@ class MultiHead(Layer):
             nn.Linear(channels, channels) for _ in range(4)
         )
 
-    def _split_heads(self, x: Points, balls: Balls, quad_weight: Tensor) -> Heads:
-        source, query = self._values(x, balls, quad_weight)
-        projected = self.query(query), self.key(source), self.value(source)
-        return Heads(*(part.unflatten(-1, (self.heads, -1)) for part in projected))
-
-    def _join_heads(self, mixed: Tensor) -> Tensor:
-        return self.out(mixed.flatten(-2))
+    def extra_repr(self) -> str:
+        return f"heads={self.heads}"
 
 
 def widened(linear: nn.Linear) -> Callable[[Tensor], Tensor]:
