@@ -77,22 +77,25 @@ class PatchAttention(MultiHead, GlobalLayer):
         source = self._source_values(x, balls)
         if can_read(source):
             self._check_positions(balls, samples)
-        at_sources = at_queries = self._windows(balls.source_pos, samples.source)
+        at_sources = at_queries = self._windows(balls.source_pos)
         if balls.query_pos is not balls.source_pos:
-            at_queries = self._windows(balls.query_pos, samples.query)
+            at_queries = self._windows(balls.query_pos)
 
         # A patch may hold any number of points, and index_add sums them in turn: hence float64.
         f, grid = samples.present(source), (samples.count, len(self.embedding))
         mass = samples.share.new_zeros(math.prod(grid), 1)
         total = mass.new_zeros(*f.shape[:-2], math.prod(grid), f.shape[-1])
-        for patch, window in at_sources:
+        for patch, window in self._in_samples(at_sources, samples.source):
             weight = samples.share * window
             mass, total = mass.index_add(0, patch, weight), total.index_add(-2, patch, weight * f)
         means = (total / (mass + FAINT / grid[1])).to(source.dtype)
 
         tokens = self._attend(means.unflatten(-2, grid) + self.embedding, mass.unflatten(0, grid))
         wide = tokens.flatten(-3, -2).to(accumulation_dtype(tokens))
-        parts = (window.to(wide.dtype) * wide.index_select(-2, p) for p, window in at_queries)
+        parts = (
+            window.to(wide.dtype) * wide.index_select(-2, patch)
+            for patch, window in self._in_samples(at_queries, samples.query)
+        )
         return sum(parts, start=next(parts)).to(tokens.dtype)
 
     def _attend(self, tokens: Tensor, mass: Tensor) -> Tensor:
@@ -107,8 +110,12 @@ class PatchAttention(MultiHead, GlobalLayer):
             mixed = softmax_attention(query.to(dtype), key.to(dtype), value, mass)
         return self.out(by_point(mixed.transpose(-3, -4)).to(query.dtype))
 
-    def _windows(self, pos: Tensor, sample: Tensor) -> Windows:
-        windows = [(sample, torch.ones_like(pos[:, :1]))]
+    def _in_samples(self, windows: Windows, sample: Tensor) -> Windows:
+        """Number the patches through the whole batch."""
+        return [(sample * len(self.embedding) + patch, window) for patch, window in windows]
+
+    def _windows(self, pos: Tensor) -> Windows:
+        windows = [(torch.zeros_like(pos[:, 0], dtype=torch.long), torch.ones_like(pos[:, :1]))]
         axes = zip(pos.unbind(-1), *self.bounds, self.patches, self._is_periodic, strict=True)
         for x, low, high, count, is_periodic in axes:
             steps = (x - low) * (count / (high - low)) - 0.5  # from the first centre
@@ -139,7 +146,10 @@ class PatchAttention(MultiHead, GlobalLayer):
             )
 
     def extra_repr(self) -> str:
-        return f"heads={self.heads}, patches={self.patches}, bounds={self.bounds}"
+        return (
+            f"{super().extra_repr()}, patches={self.patches}, bounds={self.bounds}, "
+            f"period={self.period}"
+        )
 
 
 def _check_bounds(

@@ -94,6 +94,13 @@ def test_points_without_weight_change_no_output_and_no_gradient(backend, layer, 
     torch.testing.assert_close(derivatives(out[kept]), expected, rtol=1e-4, atol=1e-4)
 
 
+def test_queries_at_the_sources_may_ask_another_sample(layer):
+    x, pos, weight, batch = ragged(6, 9)
+    batches = batch, torch.zeros_like(batch)
+    expected = layer((x, x.clone()), (pos, pos.clone()), weight, batches)
+    torch.testing.assert_close(layer((x, x), (pos, pos), weight, batches), expected)
+
+
 @pytest.mark.parametrize("sources", [0, 3])
 def test_a_sample_without_weight_gives_the_bias(layer, sources):
     y, at = torch.randn(6, 4, requires_grad=True), torch.rand(6, 2)
