@@ -88,8 +88,12 @@ class LinearAttention(MultiHead, GlobalLayer):
         value = (standardized if self.form == "galerkin" else widened)(self.value)
         key, out = standardized(self.key), widened(self.out)
 
+        # Keys of mean zero do not see a constant in the values, but their rounding errors would.
+        is_centered = self.form == "fourier" and self.rotary is None
+
         def moments(x: Tensor, pos: Tensor, weight: Tensor) -> Tensor:
-            return self._turned(key(x), pos).mT @ by_head(weight * value(x), self.heads)
+            values = value(x - mean if is_centered else x)
+            return self._turned(key(x), pos).mT @ by_head(weight * values, self.heads)
 
         kernel = sum_over(moments, sources)
         return join(
@@ -126,4 +130,4 @@ class LinearAttention(MultiHead, GlobalLayer):
         )
 
     def extra_repr(self) -> str:
-        return f"heads={self.heads}, form={self.form!r}"
+        return f"{super().extra_repr()}, form={self.form!r}"

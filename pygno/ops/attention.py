@@ -22,7 +22,9 @@ _BLOCK_SCORES = 2**24
 
 def softmax_attention(query: Tensor, key: Tensor, value: Tensor, share: Tensor) -> Tensor:
     """Attention within each sample of a stack, as :meth:`Samples.map` passes them."""
-    shape = query.shape
+    # Given a scale, torch rounds a score differently in its two passes, and for a large one the
+    # exponential of that difference overflows.
+    shape, query = query.shape, query / math.sqrt(query.shape[-1])
     query, key, value = (
         x.reshape(math.prod(shape[:-3]), *x.shape[-3:]) for x in (query, key, value)
     )
@@ -58,11 +60,12 @@ def _fused(query: Tensor, key: Tensor, value: Tensor, log_weight: Tensor) -> Ten
     if query.is_cpu and not log_weight.requires_grad:
         # With another stride along the channels, torch would store all scores.
         query, key, value = (x if x.stride(-1) == 1 else _packed(x) for x in (query, key, value))
-        return scaled_dot_product_attention(query, key, value, log_weight.mT.unsqueeze(0))
+        mask = log_weight.mT.unsqueeze(0)
+        return scaled_dot_product_attention(query, key, value, mask, scale=1.0)
     # A mask's gradient would have a row for each query, so the log weight is one more channel of
     # the key. The kernels want one width for all three, and on a GPU an aligned one.
     width = channels + 1 if query.is_cpu else 8 * (channels // 8 + 1)
-    query = pad(query / math.sqrt(channels), (0, 1), value=1.0)
+    query = pad(query, (0, 1), value=1.0)
     key = torch.cat([key, log_weight.expand(*key.shape[:-1], 1)], dim=-1)
     query, key, value = (_packed(pad(x, (0, width - x.shape[-1]))) for x in (query, key, value))
     return scaled_dot_product_attention(query, key, value, scale=1.0)[..., :channels]
@@ -77,8 +80,7 @@ def _reference(query: Tensor, key: Tensor, value: Tensor, log_weight: Tensor) ->
     """Queries are taken a block at a time, and the backward pass computes each block again."""
 
     def attend(query: Tensor) -> Tensor:
-        scores = query / math.sqrt(query.shape[-1]) @ key.mT
-        return (scores + log_weight.mT).softmax(-1) @ value
+        return (query @ key.mT + log_weight.mT).softmax(-1) @ value
 
     blocks = query.split(max(1, _BLOCK_SCORES // max(1, math.prod(key.shape[:-1]))), dim=-2)
     attend_block: Callable[[Tensor], Tensor] = attend

@@ -211,6 +211,23 @@ def test_a_huge_score_outweighs_a_tiny_weight_but_not_a_zero_one(backend):
     assert out.flatten().tolist() == [-1e4, -2e4]
 
 
+@pytest.mark.parametrize("learned", [False, True])
+def test_huge_scores_give_finite_gradients(learned):
+    layer, (x, pos, weight) = Attention(8, 1), cloud(300)
+    x = (1e6 * x).float().requires_grad_()
+    layer(x, pos, weight.requires_grad_(learned)).sum().backward()
+    assert all(leaf.grad.isfinite().all() for leaf in (x, *layer.parameters()))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_offset_in_the_values_costs_no_more_digits_than_it_takes_from_them(name):
+    layer, (x, pos, weight) = CASES[name][0](), cloud(200)
+    x = (x + 300).float()
+    actual = layer(x, pos, weight).double()
+    expected = layer.double()(x.double(), pos, weight)
+    assert (actual - expected).norm() < 1e-3 * expected.norm()
+
+
 def test_rotary_attention_depends_on_offsets_alone():
     x, pos, weight = cloud(40)
     for layer in (Attention(8, 2, rotary=rotary()), LinearAttention(8, 2, rotary=rotary())):
