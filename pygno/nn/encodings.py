@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pygno.nn.layer import check_count, check_dim, check_positive, per_axis
+from pygno.nn.norms import WideBuffers
 from pygno.ops.backend import accumulation_dtype, floating_dtype
 from pygno.ops.geometry import Period, check_period
 
@@ -49,6 +50,9 @@ class SinusoidalEncoding(Waves):
     def _turns(self, pos: Tensor) -> Tensor:
         return _along_axes(pos, self.wavelength, 2 ** _range(self.frequencies, pos))
 
+    def extra_repr(self) -> str:
+        return f"{self.dim}, frequencies={self.frequencies}, wavelength={self.wavelength}"
+
 
 class PeriodicEncoding(Waves):
     """The first harmonics of the period along each periodic axis.
@@ -70,8 +74,11 @@ class PeriodicEncoding(Waves):
     def _turns(self, pos: Tensor) -> Tensor:
         return _along_axes(pos, self.period, 1 + _range(self.frequencies, pos))
 
+    def extra_repr(self) -> str:
+        return f"{self.dim}, period={self.period}, frequencies={self.frequencies}"
 
-class RandomFourierEncoding(Waves):
+
+class RandomFourierEncoding(Waves, WideBuffers):
     """Waves in random directions (Tancik et al., 2020). They are fixed, and in the state dict.
 
     Args:
@@ -94,6 +101,9 @@ class RandomFourierEncoding(Waves):
 
     def _turns(self, pos: Tensor) -> Tensor:
         return pos @ self.wave_vectors.double()
+
+    def extra_repr(self) -> str:
+        return f"{self.dim}, frequencies={self.out_channels // 2}, scale={self.scale}"
 
 
 class RotaryEncoding(nn.Module):

@@ -1,6 +1,8 @@
 """Normalisation by means over the domain: equation 16 of Berner et al. (arXiv 2506.10973)."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +13,19 @@ from pygno.ops.geometry import Balls, Points
 from pygno.ops.samples import Samples
 
 EPS = 1e-5
+
+
+class WideBuffers(nn.Module):
+    """A module whose buffers stay in float32 when it is cast to half precision."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, old in before.items():
+            new = self.get_buffer(name)
+            if new.dtype != accumulation_dtype(new):
+                setattr(self, name, old.to(new.device, accumulation_dtype(new)))
+        return self
 
 
 class Norm(GlobalLayer):
@@ -103,12 +118,13 @@ class LayerNorm(GroupNorm):
         super().__init__(channels, 1, eps=eps, affine=affine)
 
 
-class BatchNorm(Norm):
+class BatchNorm(Norm, WideBuffers):
     """Batch normalisation (Ioffe and Szegedy, 2015) by means over the samples' domains.
 
     In training, each function on each sample that has weight counts the same, whatever its number
     of points and its measure. In eval mode the running statistics make it a pointwise map. The
-    variance has no Bessel correction, which would count the points.
+    variance has no Bessel correction, which would count the points. The running statistics stay
+    in float32 in a half-precision model.
 
     Args:
         channels: Of the input and of the output.

@@ -35,6 +35,18 @@ def test_random_waves_approach_a_gaussian_kernel_and_are_saved(backend):
     assert torch.equal(other(pos), features)
 
 
+def test_random_waves_are_not_rounded_with_their_model(backend):
+    encoding, pos = RandomFourierEncoding(2, scale=30), torch.rand(6, 2)
+    expected = encoding(pos)
+    assert torch.equal(torch.nn.Sequential(encoding).bfloat16()(pos), expected)
+    assert encoding.double().wave_vectors.dtype == torch.float64
+
+
+def test_printing_shows_the_waves_that_the_state_dict_does_not_hold():
+    assert "wavelength=(2.0, 10.0)" in repr(RotaryEncoding(2, wavelength=(2, 10)))
+    assert "period=(None, 0.7)" in repr(PeriodicEncoding(2, (None, 0.7)))
+
+
 def test_rotary_turns_pairs_of_channels_and_keeps_the_rest(backend):
     # A quarter turn along the first axis, and half a turn along the second.
     out = RotaryEncoding(2, 1)(torch.tensor([[1.0, 2, 3, 4, 5]]), torch.tensor([[0.5, 1.0]]))

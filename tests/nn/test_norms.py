@@ -61,6 +61,17 @@ def test_batch_norm_counts_each_sample_once_whatever_its_mesh_and_measure(backen
     torch.testing.assert_close(layer.eval()(x[0, index], pos, weight, batch), expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_running_statistics_in_a_half_model_neither_overflow_nor_stall(backend, dtype):
+    layer, x = BatchNorm(1).to(dtype), torch.tensor([[-192.0], [448.0]], dtype=dtype)
+    for _ in range(150):
+        layer(x, x, torch.ones(2))
+    assert [layer.running_mean.item(), layer.running_var.item()] == pytest.approx(
+        [128, 320**2], rel=1e-4
+    )
+    assert layer.eval()(x, x, torch.ones(2)).flatten().tolist() == [-1, 1]
+
+
 def test_batch_norm_can_be_called_twice_before_the_backward_pass():
     layer, x = BatchNorm(2), torch.randn(9, 2, requires_grad=True)
     first, second = (layer(x, torch.rand(9, 1), torch.ones(9)) for _ in range(2))
