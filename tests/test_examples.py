@@ -6,8 +6,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 
-def run(script, folder):
-    result = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+def run(script, folder, *arguments):
+    command = [sys.executable, script, *arguments]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -24,6 +25,14 @@ def test_checking_a_model_tells_a_plain_mean_from_an_integral(tmp_path):
     )
     assert "converges" not in plain
     assert "converges" in weighted
+
+
+def test_remeshing_breaks_a_transformer_unless_it_has_the_weights(tmp_path):
+    output = run(ROOT / "examples/remeshing.py", tmp_path, "--steps", "150")
+    plain, plain_refined, weighted, weighted_refined = map(float, re.findall(r"([\d.]+)%", output))
+    assert max(plain, weighted) < 35  # Both have learned: an output of zero would be 100 % off.
+    assert plain_refined > 1.5 * max(plain, weighted_refined)
+    assert weighted_refined < 1.2 * weighted
 
 
 def test_readme_code_runs(tmp_path):
