@@ -27,9 +27,8 @@ def test_checking_a_model_tells_a_plain_mean_from_an_integral(tmp_path):
     assert "converges" in weighted
 
 
-def test_remeshing_breaks_a_transformer_unless_it_has_the_weights(tmp_path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # More threads only slow down so small a model.
-    output = run(ROOT / "examples/remeshing.py", tmp_path, "--steps", "150")
+def test_remeshing_breaks_a_transformer_unless_it_has_the_weights(tmp_path):
+    output = run(ROOT / "examples/remeshing.py", tmp_path, "--steps", "120")
     plain, plain_refined, weighted, weighted_refined = map(float, re.findall(r"([\d.]+)%", output))
     assert max(plain, weighted) < 35  # Both have learned: an output of zero would be 100 % off.
     assert plain_refined > 1.5 * max(plain, weighted_refined)
