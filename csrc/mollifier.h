@@ -16,8 +16,7 @@ struct Mollifier {
   static constexpr int pieces = 64, degree = 7;
 
   Kind kind;
-  const double*
-      table;  // if piecewise: [pieces, degree + 1], polynomials in t with the constant first
+  const double* table;  // if piecewise: [pieces, degree + 1], each with its constant first
 
   // Also gives the second derivative, if there is a place for it.
   PYGNO_SHARED Profile operator()(double q, double* curvature = nullptr) const {
@@ -45,7 +44,7 @@ struct Mollifier {
       }
       default: {
         if (q < centre) return result(table[0], table[2] * pieces * pieces, 0);
-        const double t = std::sqrt(q), piece = std::fmin(std::floor(t * pieces), pieces - 1);
+        const double t = std::sqrt(q), piece = std::fmin(std::floor(t * pieces), pieces - 1.0);
         const double* coefficient = table + static_cast<int>(piece) * (degree + 1);
         const double u = t * pieces - piece;
         double value = 0, first = 0, second = 0;

@@ -35,6 +35,11 @@ def test_remeshing_breaks_a_transformer_unless_it_has_the_weights(tmp_path):
     assert weighted_refined < 1.2 * weighted
 
 
+def test_the_residual_alone_teaches_the_solution(tmp_path):
+    output = run(ROOT / "examples/poisson_from_residual.py", tmp_path, "--steps", "300")
+    assert float(re.findall(r"error ([\d.]+)%", output)[0]) < 25  # Zero would be 100 % off.
+
+
 def test_readme_code_runs(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     (tmp_path / "readme.py").write_text("\n".join(blocks), "utf-8")

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from pygno.nn.layer import check_count
+from pygno.nn.layer import WideBuffers, check_count
 
 
-class LossBalancer(nn.Module):
+class LossBalancer(WideBuffers):
     """A weighted sum of losses, with weights that follow the training.
 
     A term's weight is inversely proportional to a running mean of its size, and the weights add up

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.calculus.integrals import Measure
-from pygno.nn.layer import check_count
+from pygno.nn.layer import WideBuffers, check_count
+from pygno.ops.backend import floating_dtype
 
 
-class Standardizer(nn.Module):
+class Standardizer(WideBuffers):
     r"""Gives each channel the mean 0 and the variance 1 (equation 16 of arXiv 2506.10973).
 
     The statistics are buffers. Make this a part of the model, and they are saved with it.
@@ -66,7 +67,7 @@ class Standardizer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """``(x - mean) / std``, for ``[..., channels]``."""
         self._require_fit()
-        return (self._checked(x) - self.mean) / self.std
+        return ((self._checked(x) - self.mean) / self.std).to(floating_dtype(x))
 
     def inverse(self, x: Tensor) -> Tensor:
         """Back to the units of the data."""

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pygno.nn.layer import check_count, check_dim, check_positive, per_axis
-from pygno.nn.norms import WideBuffers
+from pygno.nn.layer import WideBuffers, check_count, check_dim, check_positive, per_axis
 from pygno.ops.backend import accumulation_dtype, floating_dtype
 from pygno.ops.geometry import Period, check_period
 

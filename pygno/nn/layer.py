@@ -1,7 +1,7 @@
 """What all layers share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -105,6 +105,19 @@ class GlobalLayer(Layer):
         raise NotImplementedError
 
 
+class WideBuffers(torch.nn.Module):
+    """A module whose buffers stay in float32 when it is cast to half precision."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        before = dict(self.named_buffers(recurse=False))
+        super()._apply(fn, recurse)
+        for name, old in before.items():
+            new = self.get_buffer(name)
+            if new.dtype != accumulation_dtype(new):
+                setattr(self, name, old.to(new.device, accumulation_dtype(new)))
+        return self
+
+
 def check_count(value: Any, name: str) -> int:
     if not hasattr(value, "__index__") or value < 1:
         raise ValueError(f"{name} must be a positive integer, not {value!r}.")
@@ -163,8 +176,8 @@ def check_weights(quad_weight: Any, pos: Tensor) -> Tensor:
 
 
 def without_voids(x: Tensor, quad_weight: Tensor) -> Tensor:
-    """Solvers leave NaN at nodes that no cell uses, and zero times NaN is not zero."""
+    """Solvers leave NaN, or a huge number, where no cell is. Zero times that is not zero."""
     if x.is_cpu and can_read(x) and quad_weight.all():
         return x  # Only there is it free to ask.
-    is_finite = x.detach().sum(-1, dtype=accumulation_dtype(x)).isfinite()
-    return x.masked_fill(((quad_weight == 0) & ~is_finite).unsqueeze(-1), 0)
+    is_value = torch.linalg.vector_norm(x.detach(), dim=-1, dtype=accumulation_dtype(x)) < 1e15
+    return x.masked_fill(((quad_weight == 0) & ~is_value).unsqueeze(-1), 0)

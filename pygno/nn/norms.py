@@ -1,31 +1,16 @@
 """Normalisation by means over the domain: equation 16 of Berner et al. (arXiv 2506.10973)."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pygno.nn.layer import GlobalLayer, check_divisor, check_positive
+from pygno.nn.layer import GlobalLayer, WideBuffers, check_divisor, check_positive
 from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Points
 from pygno.ops.samples import Samples
 
 EPS = 1e-5
-
-
-class WideBuffers(nn.Module):
-    """A module whose buffers stay in float32 when it is cast to half precision."""
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        before = dict(self.named_buffers(recurse=False))
-        super()._apply(fn, recurse)
-        for name, old in before.items():
-            new = self.get_buffer(name)
-            if new.dtype != accumulation_dtype(new):
-                setattr(self, name, old.to(new.device, accumulation_dtype(new)))
-        return self
 
 
 class Norm(GlobalLayer):

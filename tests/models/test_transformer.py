@@ -124,3 +124,11 @@ def two():
 def test_bad_input_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("fill", [torch.nan, 1e20, 9.97e36])
+def test_the_fill_value_of_an_unused_node_spoils_no_gradient(fill):
+    model, data = small("slice"), cloud(20)
+    data.x[0], data.quad_weight[0] = fill, 0
+    grads = torch.autograd.grad(model(data)[1:].sum(), [*model.parameters()])
+    assert all(grad.isfinite().all() for grad in grads)
