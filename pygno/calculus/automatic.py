@@ -6,16 +6,17 @@ gives ``Σ v ∂u`` at every query, summed over functions and channels, and a se
 number of passes depends on the number of axes, and not on that of the functions.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
-from pygno.calculus.result import Derivatives
-from pygno.ops.derivatives import ancestors, query_derivatives
+from pygno.calculus.result import Derivatives, recording
+from pygno.ops.derivatives import ancestors, announced_pass, query_derivatives
 from pygno.ops.samples import can_read
 
 
@@ -26,25 +27,25 @@ def differentiate_callable(f: Callable[[Tensor], Tensor], query: Tensor, order: 
         return Derivatives(value, query.shape[1], order, lambda: value)
     is_tracked = torch.is_grad_enabled()
     is_final = not (is_tracked and query.requires_grad)
-    with _recording():
+    with recording():
         # A copy, because f may also hold the caller's tensor as its sources.
         leaf = query.detach().clone().requires_grad_() if is_final else query.clone()
-        with query_derivatives(leaf, order, is_final=is_final):
-            value = f(leaf)
+        value = _evaluate(f, leaf, order, is_final)
         _check_output(value, leaf)
+        _check_connected(value, leaf)
         is_single = value.numel() == len(leaf)
-        seed = torch.ones_like(value, requires_grad=True)
+        seed = (torch.ones_like(value) if is_single else _uneven_seed(value)).requires_grad_()
         summed = _pull_back(value, leaf, seed)
     if order > 1 or not is_single:
         _check_twice_differentiable(summed)
-    _check_rows(value, leaf, summed)
+    _check_rows(value, leaf, seed, summed)
 
     @cache
     def summed_second(axis: int) -> Tensor:
         return _pull_back(summed[:, axis], leaf)
 
     def partial(*axes: int) -> Tensor:
-        with _recording():
+        with recording():
             total = (summed if len(axes) == 1 else summed_second(axes[0]))[:, axes[-1]]
             if is_single:
                 out = total.view_as(value).to(value.dtype)
@@ -55,10 +56,18 @@ def differentiate_callable(f: Callable[[Tensor], Tensor], query: Tensor, order: 
     return Derivatives(value if is_tracked else value.detach(), leaf.shape[1], order, partial)
 
 
-@contextmanager
-def _recording() -> Iterator[None]:
-    with torch.inference_mode(False), torch.enable_grad():
-        yield
+def _evaluate(f: Callable[[Tensor], Tensor], leaf: Tensor, order: int, is_final: bool) -> Tensor:
+    """``f`` runs again, without the promise, if it turns out to take derivatives of its own."""
+    with query_derivatives(leaf, order, is_final) as request:
+        value = f(leaf)
+    return value if request.is_final == is_final else _evaluate(f, leaf, order, is_final=False)
+
+
+def _uneven_seed(value: Tensor) -> Tensor:
+    """A plain sum of the channels may be constant, as after a softmax, and hide mixed rows."""
+    shape = *value.shape[:-2], 1, value.shape[-1]
+    draws = torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    return (0.5 + draws).to(value).expand_as(value).clone()
 
 
 def _pull_back(
@@ -68,9 +77,10 @@ def _pull_back(
     if not out.requires_grad:
         return torch.zeros_like(x)
     seed = torch.ones_like(out) if seed is None else seed
-    (grad,) = torch.autograd.grad(
-        out, x, seed, retain_graph=True, create_graph=create_graph, allow_unused=True
-    )
+    with announced_pass():
+        (grad,) = torch.autograd.grad(
+            out, x, seed, retain_graph=True, create_graph=create_graph, allow_unused=True
+        )
     return torch.zeros_like(x) if grad is None else grad
 
 
@@ -85,6 +95,17 @@ def _check_output(value: Any, query: Tensor) -> None:
         )
 
 
+def _check_connected(value: Tensor, query: Tensor) -> None:
+    if value.numel() == 0 or value is query:
+        return
+    if get_gradient_edge(query).node not in ancestors(value.grad_fn):
+        warnings.warn(
+            "f's output was not computed from its queries, so all its derivatives are zero. Unless "
+            "it is constant, use its argument, and no detach, no_grad or NumPy on the way.",
+            stacklevel=4,
+        )
+
+
 def _check_twice_differentiable(gradient: Tensor) -> None:
     """Autograd would take what lies behind a ``once_differentiable`` for a constant."""
     if any(node.name() == "torch::autograd::Error" for node in ancestors(gradient.grad_fn)):
@@ -94,7 +115,7 @@ def _check_twice_differentiable(gradient: Tensor) -> None:
         )
 
 
-def _check_rows(value: Tensor, query: Tensor, summed: Tensor) -> None:
+def _check_rows(value: Tensor, query: Tensor, seed: Tensor, summed: Tensor) -> None:
     """If the rows are independent, scaling a row's seed scales that row's gradient.
 
     The scales are powers of two, so both passes round alike.
@@ -106,7 +127,7 @@ def _check_rows(value: Tensor, query: Tensor, summed: Tensor) -> None:
     scale = scale[torch.randint(4, (len(query), 1), generator=own, device="cpu")]
     scale[:2, 0] = torch.tensor([1.0, -1.0], device="cpu")
     with torch.no_grad():
-        probe = _pull_back(value, query, scale.to(value).expand_as(value), create_graph=False)
+        probe = _pull_back(value, query, scale.to(seed) * seed, create_graph=False)
         mismatch = (probe / scale.to(probe) - summed).nan_to_num(0, 0, 0).abs().max()
         extent = (query.amax(0) - query.amin(0)).max()
         size = value.nan_to_num(0, 0, 0).abs().max() * (value.numel() / len(query))

@@ -18,8 +18,8 @@ def differentiate(f: Function, at: Where, order: int = 1) -> Derivatives:
     """A function and its derivatives up to ``order``.
 
     Args:
-        f: A callable from queries ``[m, d]`` to ``[..., m, c]``, which is called once and
-            differentiated automatically. Each row of its output must depend on its own query only.
+        f: A callable from queries ``[m, d]`` to ``[..., m, c]``, which is differentiated
+            automatically. Each row of its output must depend on its own query only.
             Or the values ``[..., n, c]`` at the points of a mesh or cloud.
         at: For a callable, the queries, or a ``Data`` whose ``pos`` they are. For values, their
             mesh or cloud, its ``pos``, or its :class:`Stencils`.

@@ -1,10 +1,18 @@
 """The derivatives of a function at some points, however they were found."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 
 import torch
 from torch import Tensor
+
+
+@contextmanager
+def recording(enabled: bool = True) -> Iterator[None]:
+    """Turn autograd on or off whatever the caller's mode, and make tensors that it can save."""
+    with torch.inference_mode(False), torch.set_grad_enabled(enabled):
+        yield
 
 
 class Derivatives:
@@ -20,12 +28,13 @@ class Derivatives:
     def __init__(self, value: Tensor, dim: int, order: int, partial: Callable[..., Tensor]) -> None:
         self.value, self.order = value, order
         self._axes, self._partial = range(dim), cache(partial)
+        # A first look under no_grad, as for a log, must not cache an untrainable tensor.
         self._is_tracked = torch.is_grad_enabled()
 
     @cached_property
     def gradient(self) -> Tensor:
         """``[..., m, c, d]``, with the derivative of channel ``i`` along axis ``k`` at ``i, k``."""
-        with self._tracking():
+        with recording(self._is_tracked):
             return torch.stack([self._along(k) for k in self._axes], -1)
 
     @cached_property
@@ -36,7 +45,7 @@ class Derivatives:
                 f"a divergence needs one channel for each of the {len(self._axes)} axes, but f has "
                 f"{self.value.shape[-1]}. Select the vector's channels, or index the gradient."
             )
-        with self._tracking():
+        with recording(self._is_tracked):
             return self.gradient.diagonal(0, -2, -1).sum(-1, keepdim=True)
 
     @cached_property
@@ -45,7 +54,7 @@ class Derivatives:
 
         That of a scalar ``f`` in 2-D is the vector ``(f_y, -f_x)``.
         """
-        with self._tracking():
+        with recording(self._is_tracked):
             df = self.gradient
             match df.shape[-2:]:
                 case (3, 3):
@@ -64,13 +73,13 @@ class Derivatives:
     @cached_property
     def laplacian(self) -> Tensor:
         """``[..., m, c]``, of each channel."""
-        with self._tracking():
+        with recording(self._is_tracked):
             return torch.stack([self._along(k, k) for k in self._axes]).sum(0)
 
     @cached_property
     def hessian(self) -> Tensor:
         """``[..., m, c, d, d]``, of each channel."""
-        with self._tracking():
+        with recording(self._is_tracked):
             rows = [torch.stack([self._along(j, k) for k in self._axes], -1) for j in self._axes]
             return torch.stack(rows, -2)
 
@@ -78,10 +87,6 @@ class Derivatives:
         if len(axes) > self.order:
             raise ValueError(f"only order={self.order} was asked for. Pass order={len(axes)}.")
         return self._partial(*sorted(axes))
-
-    def _tracking(self) -> torch.set_grad_enabled:
-        """A first look under ``no_grad``, as for a log, must not cache an untrainable tensor."""
-        return torch.set_grad_enabled(self._is_tracked)
 
     def __repr__(self) -> str:
         return f"Derivatives({list(self.value.shape)}, dim={len(self._axes)}, order={self.order})"

@@ -1,16 +1,18 @@
 """How many derivatives in the query points are about to be taken, for the layers to know."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
 
-class Request(NamedTuple):
+@dataclass(eq=False)
+class Request:
     node: Any  # of the autograd graph
     order: int
     is_final: bool
@@ -20,25 +22,37 @@ _requests: ContextVar[tuple[Request, ...]] = ContextVar("requests", default=())
 
 
 @contextmanager
-def query_derivatives(leaf: Tensor, order: int, is_final: bool) -> Iterator[None]:
+def query_derivatives(leaf: Tensor, order: int, is_final: bool) -> Iterator[Request]:
     """Announce that what is computed inside will be differentiated ``order`` times in ``leaf``.
 
-    ``is_final`` promises that nothing will ask for more derivatives in it than these.
+    ``is_final`` promises that nothing will ask for more derivatives in it than these. If the
+    request is no longer final afterwards, the promise was broken and the results are wrong.
     """
     request = Request(get_gradient_edge(leaf).node, order, is_final)
-    token = _requests.set((*_requests.get(), request))
-    try:
-        yield
-    finally:
-        _requests.reset(token)
+    with _open((*_requests.get(), request)):
+        yield request
+
+
+def announced_pass() -> AbstractContextManager[None]:
+    """Backward passes inside this take derivatives that were announced."""
+    return _open(())
+
+
+def watch_promises(x: Tensor) -> None:
+    """Mark the requests as broken if another derivative is taken through ``x`` to be used again."""
+    relied_on = _through(x)
+
+    def on_backward(_: Tensor) -> None:
+        for request in relied_on:
+            if torch.is_grad_enabled() and request in _requests.get():
+                request.is_final = False
+
+    x.register_hook(on_backward)
 
 
 def requested_order(x: Tensor | None) -> int:
     """How many of the announced derivatives pass through ``x``."""
-    nodes = _history(x)
-    return (
-        sum(request.order for request in _requests.get() if request.node in nodes) if nodes else 0
-    )
+    return sum(request.order for request in _through(x))
 
 
 def final_order(x: Tensor) -> int:
@@ -61,7 +75,21 @@ def ancestors(node: Any) -> set[Any]:
     return seen
 
 
+@contextmanager
+def _open(requests: tuple[Request, ...]) -> Iterator[None]:
+    token = _requests.set(requests)
+    try:
+        yield
+    finally:
+        _requests.reset(token)
+
+
+def _through(x: Tensor | None) -> list[Request]:
+    nodes = _history(x)
+    return [request for request in _requests.get() if request.node in nodes] if nodes else []
+
+
 def _history(x: Tensor | None) -> set[Any]:
     if x is None or not x.requires_grad or torch.compiler.is_compiling() or not _requests.get():
         return set()
-    return ancestors(get_gradient_edge(x).node)
+    return ancestors(get_gradient_edge(x).node) if torch.is_grad_enabled() else set()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pygno.ops import fused, jets, native
 from pygno.ops.backend import accumulation_dtype, backend_for, is_transformed
-from pygno.ops.derivatives import final_order, requested_order
+from pygno.ops.derivatives import final_order, requested_order, watch_promises
 from pygno.ops.fused import Operands
 from pygno.ops.gradients import reference_gradients
 from pygno.ops.integral import Quadrature, kernel_integral
@@ -71,6 +71,7 @@ def _fused(o: Operands) -> Tensor:
     fixed = o._replace(query_pos=o.query_pos.detach(), order=order)
     streams = fused.integrate(*fixed)[0].unflatten(1, (fixed.streams, o.features.shape[1]))
     step = (fixed.query_pos - o.query_pos) / o.quadrature.balls.length
+    watch_promises(step)
     return jets.taylor(streams.flatten(2), step, order).view_as(streams[:, 0])
 
 

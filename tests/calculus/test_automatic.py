@@ -44,7 +44,8 @@ def test_divergence_and_curl():
 def test_constant_and_linear_functions_give_exact_zeros(channels):
     y, linear = torch.rand(5, 2), torch.nn.Linear(2, channels)
     for constant in (torch.ones(5, channels), linear.bias.expand(5, -1)):
-        u = calculus.differentiate(lambda y, constant=constant: constant, y, order=2)
+        with pytest.warns(UserWarning, match="not computed from its queries"):
+            u = calculus.differentiate(lambda y, constant=constant: constant, y, order=2)
         assert not u.gradient.any()
         assert not u.hessian.any()
     assert torch.equal(calculus.hessian(linear, y), torch.zeros(5, channels, 2, 2))
@@ -60,6 +61,8 @@ def test_derivatives_are_trainable_and_differentiable_in_the_queries(functions):
         u = calculus.differentiate(waves(k), y, order=2)
         with torch.no_grad():
             assert u.laplacian.requires_grad
+        with torch.inference_mode():
+            assert u.gradient.requires_grad
         return u.value, u.gradient, u.laplacian
 
     assert torch.autograd.gradcheck(derivatives, (k, y))
@@ -75,6 +78,12 @@ def test_without_gradients(mode, functions):
         u = calculus.differentiate(waves(k), y + 0, order=2)
         assert not any(part.requires_grad for part in (u.value, u.gradient, u.laplacian))
     assert_close(u.laplacian, calculus.laplacian(waves(k), y))
+
+
+def test_a_model_that_records_no_graph_gives_a_warning():
+    layer, pos = GNOConv(2, 1, 2, 0.4, mollifier="bump"), torch.rand(9, 2)
+    with pytest.warns(UserWarning, match="no_grad"):
+        calculus.gradient(torch.no_grad()(lambda y: layer(pos, (pos, y), pos[:, 0])), pos)
 
 
 def test_one_call_and_no_pass_for_each_function():
@@ -115,6 +124,7 @@ class Once(torch.autograd.Function):
     ("f", "message"),
     [
         (lambda y: y - y.mean(0), "other queries"),
+        (lambda y: y.flip(0).softmax(1), "other queries"),
         (lambda y: y[:, :1].flip(0), "other queries"),
         (lambda y: y.sum(1), "unsqueeze"),
         (lambda y: (y, y), "one floating-point tensor"),

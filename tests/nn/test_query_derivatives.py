@@ -185,6 +185,33 @@ def test_a_third_derivative_and_moved_queries_are_right():
         assert_close(found, results())
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_a_function_that_takes_a_derivative_of_its_own(fast_backend, mode):
+    layer = GNOConv(1, 1, 2, 0.8, hidden=(5,), mollifier="bump").double()
+    x, pos, query = (torch.rand(shape).double() for shape in [(20, 1), (20, 2), (4, 2)])
+
+    def potential(y):
+        return layer(x, (pos, y), x[:, 0])
+
+    def velocity(y):
+        return torch.autograd.grad(potential(y).sum(), y, create_graph=True)[0]
+
+    with mode():
+        found = pygno.calculus.divergence(velocity, query)
+    assert_close(found, pygno.calculus.laplacian(potential, query))
+
+
+def test_nested_calls_run_the_layer_once(fast_backend):
+    layer, pos, calls = GNOConv(2, 1, 2, 0.8, mollifier="bump"), torch.rand(9, 2), []
+    layer.register_forward_hook(lambda *_: calls.append(None))
+
+    def velocity(y):
+        return pygno.calculus.curl(lambda z: layer(pos, (pos, z), pos[:, 0]), y)
+
+    assert pygno.calculus.divergence(velocity, pos).abs().max() < 1e-4
+    assert len(calls) == 1
+
+
 @pytest.mark.parametrize("make", [GNOConv, LocalConv, LocalAttention])
 @pytest.mark.parametrize(
     ("mollifier", "smoothness"), [(None, 0), (lambda t: 1 - t, 0), ("quartic", 1), ("octic", 2)]
