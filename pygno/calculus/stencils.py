@@ -13,10 +13,10 @@ from pygno.calculus.barycentric import barycentric
 from pygno.calculus.least_squares import Rows, least_squares
 from pygno.calculus.parts import Part, parts_of
 from pygno.calculus.patches import Nearest, Rings
-from pygno.calculus.result import Derivatives
+from pygno.calculus.result import Derivatives, recording
 from pygno.cells.elements import ELEMENTS
 from pygno.ops.backend import floating_dtype
-from pygno.ops.geometry import Balls, Period, make_balls
+from pygno.ops.geometry import Balls, Period, Points, make_balls, split
 from pygno.ops.graph import ptr_of
 from pygno.ops.jets import streams
 from pygno.ops.sparse import SparseMatrices
@@ -61,7 +61,8 @@ class Stencils:
             raise TypeError("data must be a Data with pos, or pos itself.")
         self.method, self.degree = method, check_method(method, degree, period)
         self._is_at_nodes = query_pos is None
-        balls = make_balls(data.pos if query_pos is None else (data.pos, query_pos), None, period)
+        pos = data.pos if query_pos is None else (data.pos, query_pos)
+        balls, self._followed = make_balls(pos, None, period), _needing_gradients(pos)
         self._dim = balls.source_pos.shape[1]
         if manifold_dim not in (None, *range(1, self._dim + 1)):
             raise ValueError(f"manifold_dim must be from 1 to {self._dim}, not {manifold_dim!r}.")
@@ -69,7 +70,7 @@ class Stencils:
             raise ValueError("pos and query_pos must be finite.")
         self._points = balls.source_pos.detach().clone(), balls.query_pos.detach().clone()
         parts = parts_of(data, balls, query_batch, self._is_at_nodes)
-        with torch.inference_mode(False), torch.set_grad_enabled(_needs_gradients(balls)):
+        with recording(bool(self._followed)):
             self._assemble([x for part in parts for x in self._rows(balls, part, manifold_dim)])
 
     def _rows(self, balls: Balls, part: Part, manifold_dim: int | None) -> Iterator[Rows]:
@@ -90,31 +91,31 @@ class Stencils:
         return least_squares(balls, part.queries, nearest, dim, self.degree)
 
     def _assemble(self, blocks: list[Rows]) -> None:
-        (sources, queries), none = map(len, self._points), self._points[0].new_zeros(0).long()
-        self._streams = streams(self._dim, min(self.degree, 2))
+        """A matrix for each derivative, grouped by order. Entries in one place add up."""
+        sources, queries = map(len, self._points)
+        none = self._points[0].new_zeros(0).long()  # There may be no blocks.
+        highest = min(self.degree, 2)
+        self._streams = streams(self._dim, highest)
         pairs = [(b.queries.unsqueeze(1) * sources + b.sources).flatten() for b in blocks]
         pair, entry = torch.cat([none, *pairs]).unique(return_inverse=True)
-        values = []
-        for s in range(len(self._streams)):
+        values: list[list[Tensor]] = [[] for _ in range(highest + 1)]
+        for s, axes in enumerate(self._streams):
             weights = torch.cat([none.double(), *(b.weights[:, s].flatten() for b in blocks)])
-            values.append(weights.new_zeros(len(pair)).index_add(0, entry, weights))
+            values[len(axes)].append(weights.new_zeros(len(pair)).index_add(0, entry, weights))
         ptr, index = ptr_of(pair // max(sources, 1), queries), pair % max(sources, 1)
-        self._matrices = [
-            SparseMatrices(
-                ptr,
-                index,
-                [v for v, s in zip(values, self._streams, strict=True) if len(s) == k],
-                sources,
-            )
-            for k in range(min(self.degree, 2) + 1)
-        ]
+        self._matrices = [SparseMatrices(ptr, index, group, sources) for group in values]
         self._exact_degrees = torch.cat([none, *(b.degree for b in blocks)]).bincount().tolist()
 
-    def _fits(self, balls: Balls) -> bool:
-        given = balls.source_pos, balls.query_pos
-        return all(
-            a.device == b.device and a.equal(b) for a, b in zip(given, self._points, strict=True)
-        )
+    def _check_points(self, pos: Points) -> None:
+        """Check that these stencils can stand in for those of ``pos``."""
+        pairs = zip(split(pos, "pos"), self._points, strict=True)
+        if not all(a.device == b.device and a.double().equal(b) for a, b in pairs):
+            raise ValueError("mesh holds the stencils of other points than pos. Build them again.")
+        if not all(any(a is b for b in self._followed) for a in _needing_gradients(pos)):
+            raise ValueError(
+                "pos needs derivatives, which stencils that were built ahead do not have. "
+                "Pass the Data as mesh, or detach pos."
+            )
 
     def _differentiate(self, x: Tensor, order: int) -> Derivatives:
         sources = self._points[0]
@@ -166,5 +167,5 @@ def check_method(method: str, degree: Any, period: Period) -> int:
     return int(degree or (1 if method == "barycentric" else 2))
 
 
-def _needs_gradients(balls: Balls) -> bool:
-    return balls.source_pos.requires_grad or balls.query_pos.requires_grad
+def _needing_gradients(pos: Points) -> list[Tensor]:
+    return [part for part in split(pos, "pos") if part.requires_grad and torch.is_grad_enabled()]

@@ -70,8 +70,8 @@ class StencilLayer(Layer):
                 manifold_dim=self.manifold_dim,
                 period=self.period,
             )
-        elif not mesh._fits(balls):
-            raise ValueError("mesh holds the stencils of other points than pos. Build them again.")
+        else:
+            mesh._check_points(pos)
         return self._answer(differentiate(values, mesh, self.order), balls.query_pos)
 
     def _answer(self, f: Derivatives, pos: Tensor) -> Tensor:

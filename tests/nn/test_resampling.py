@@ -81,3 +81,15 @@ def test_averages_pass_the_refinement_study():
 
     assert_converges(KernelAverage(1, 2, 0.3), min_order=1.7)
     assert_converges(pooled, box("triangle", 8, jitter=0.3))
+
+
+def test_kept_stencils_do_not_hide_a_derivative_in_the_queries():
+    layer, pos, query = Interpolate(2), torch.rand(40, 2), torch.rand(3, 2).requires_grad_()
+    kept = pygno.calculus.Stencils(pos, query)
+
+    def identity(y):
+        return layer(pos, (pos, y), torch.ones(40), mesh=kept)
+
+    assert_close(torch.autograd.grad(identity(query).sum(), query)[0], torch.ones(3, 2))
+    with pytest.raises(ValueError, match="built ahead"):
+        pygno.calculus.gradient(identity, query)
