@@ -1,7 +1,7 @@
 """Stencils from a polynomial that is fitted around each query by weighted least squares.
 
-The fit is made in a chart in which the patch is round, so stretched cells do no harm. On a surface
-the position is fitted too, which gives the tangent plane and the Christoffel symbols.
+The fit is made in a chart in which the patch is round, so it is well posed on stretched cells. On a
+surface the position is fitted too, which gives the tangent plane and the Christoffel symbols.
 """
 
 import math
@@ -19,6 +19,7 @@ from pygno.ops.jets import streams
 _MIN_VARIANCE = 0.02
 _RIDGE = 1e-4  # on the terms that are not
 _CORE = 1e-4  # The weight of a point is 1 / (this + its squared distance from the query).
+_THIN = 1e-3  # The least stretch. It bounds the ratio of the weights, and so the rounding.
 
 
 class Rows(NamedTuple):
@@ -123,9 +124,22 @@ def _determined_degree(points: Tensor, share: Tensor, degree: int) -> Tensor:
     return (torch.where(is_weak, degrees, degree + 1).amin(1) - 1).clamp(min=0).long()
 
 
+def _stretch(chart: Chart) -> Tensor:
+    """How long the patch is towards each point, in squares and as a share of its size.
+
+    A polynomial misses the function most along a stretched patch. Unless those points count less,
+    that error leaks into the second derivative across it, times the square of the aspect ratio.
+    """
+    offsets, axes = chart.points - chart.query, torch.linalg.inv(chart.scaling)
+    size, width = axes.square().sum((1, 2), True), 1 / chart.scaling.square().sum((1, 2), True)
+    true, charted = (x.square().sum(2, keepdim=True) for x in (offsets @ axes, offsets))
+    return _THIN + (true + _CORE * width) / (charted + _CORE) / size
+
+
 def _fit(chart: Chart, share: Tensor, degree: int, determined: Tensor) -> Tensor:
     points, query, scaling, tangents, heights = chart
     dim, order = points.shape[2], min(degree, 2)
+    share = torch.where(determined[:, None, None] == degree, share / _stretch(chart) ** 2, share)
     rows = _functionals(points, query, share, degree, determined)
     value, first = rows[:, :1], scaling @ rows[:, 1 : dim + 1]
     gradient, dual = first, None
@@ -158,7 +172,7 @@ def _functionals(
     inverse = torch.linalg.inv(basis.mT @ weighted + torch.diag_embed(ridge))
     jet = [_monomials(query, degree, axes) for axes in streams(points.shape[2], min(degree, 2))]
     missing, rows = torch.cat(jet, 1), torch.zeros_like(points[:, :1, :1])
-    for _ in range(2):  # The second pass wins back the digits that the normal equations lose.
+    for _ in range(3):  # The later passes win back the digits that the normal equations lose.
         step = missing @ inverse
         change = step @ weighted.mT
         missing, rows = missing - change @ basis - step * ridge.unsqueeze(1), rows + change

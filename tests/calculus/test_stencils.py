@@ -97,7 +97,7 @@ def test_the_declared_orders_on_graded_meshes(kind, cells, has_cells, options):
 def test_the_largest_error_at_the_nodes_falls_at_that_order_too(method, order):
     def error(mesh):
         found = calculus.gradient(wave(mesh.pos), Stencils(mesh, method=method))
-        return (found - calculus.gradient(wave, mesh)).abs().max()
+        return (found - calculus.gradient(wave, mesh)).abs().max().item()
 
     assert (
         math.log2(error(graded("triangle", 16)) / error(graded("triangle", 64))) / 2 > order - 0.2
@@ -133,6 +133,27 @@ def test_a_curved_boundary_layer_with_cells_ten_thousand_times_as_long_as_thick(
     assert_reproduces(polynomial(2, 1), mesh, order=1, tolerance=1e-6)
     found, exact = calculus.gradient(wave(mesh.pos), mesh), calculus.gradient(wave, mesh)
     assert (found - exact).abs().mean() < 0.02 * exact.abs().mean()
+
+
+@pytest.mark.parametrize("kind", ["triangle", "quad"])
+def test_the_orders_hold_at_a_wall_whose_cells_grow_ever_thinner(kind):
+    def errors(cells):
+        mesh = box(kind, cells, dtype=torch.float64)
+        mesh = pygno.from_cells(mesh.pos**2, mesh.cells())
+        found, exact = differentiate(wave(mesh.pos), mesh, 2), differentiate(wave, mesh, 2)
+        gaps = found.gradient - exact.gradient, found.laplacian - exact.laplacian
+        return torch.stack([gap.abs().max() for gap in gaps])
+
+    assert ((errors(24) / errors(48)).log2() > torch.tensor([1.7, 0.8])).all()
+
+
+def test_stencils_built_without_gradients_serve_several_steps():
+    pos, x = torch.rand(30, 2).double().requires_grad_(), torch.rand(30, 1, requires_grad=True)
+    with torch.no_grad():
+        stencils = Stencils(pos)
+    for _ in range(2):
+        calculus.gradient(x, stencils).sum().backward()
+    assert pos.grad is None
 
 
 @pytest.mark.parametrize("method", METHODS)
