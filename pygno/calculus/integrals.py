@@ -32,7 +32,7 @@ class Measure:
                 raise ValueError(f"batch must number the samples from 0 to {self.count - 1}.")
 
     def values(self, x: Any, name: str = "x") -> Tensor:
-        """``x`` in float64, without the NaN that solvers leave where there is no weight."""
+        """``x`` in float64, without the NaN or huge numbers that solvers leave in voids."""
         if not isinstance(x, Tensor) or x.is_complex():
             raise TypeError(f"{name} must be a real tensor, not {getattr(x, 'dtype', type(x))}.")
         if x.dim() < 2 or x.shape[-2] != len(self.weight):
@@ -40,7 +40,7 @@ class Measure:
                 f"{name} must be [..., {len(self.weight)}, channels], a row for each weight, not "
                 f"{list(x.shape)}. For one channel, add an axis with .unsqueeze(-1)."
             )
-        return x.double().masked_fill((self.weight == 0) & ~x.isfinite(), 0)
+        return x.double().masked_fill((self.weight == 0) & ~(x.abs() < 1e15), 0)
 
     def integral(self, x: Tensor) -> Tensor:
         return self._zeros(x).index_add(-2, self.batch, self.weight * x)
@@ -51,8 +51,21 @@ class Measure:
 
     def power(self, x: Tensor, p: float) -> Tensor:
         """The integral of ``|x|^p``; or for ``p = inf`` the largest ``|x|`` that has weight."""
-        if p < math.inf:
-            return self.integral(x.square() if p == 2 else x.abs() ** p)
+        if p == math.inf:
+            return self._largest(x)
+        if p == 2:
+            return self.integral(x.square())
+        power = self.integral(x.abs() ** p)
+        if can_read(power) and (is_lost := (power == 0) | power.isinf()).any():
+            largest = self._largest(x.detach())
+            if (is_lost & (largest > 0) & largest.isfinite()).any():
+                raise ValueError(
+                    f"the values to the power p={p:g} leave the range of float64. "
+                    "Scale them towards one, or use a smaller p or math.inf."
+                )
+        return power
+
+    def _largest(self, x: Tensor) -> Tensor:
         index, size = self.batch.unsqueeze(1).expand_as(x), x.abs() * (self.weight > 0)
         return self._zeros(x).scatter_reduce(-2, index, size, "amax")
 

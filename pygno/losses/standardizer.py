@@ -47,10 +47,8 @@ class Standardizer(WideBuffers):
                 raise TypeError(f"each sample must be a Data with {key} and quad_weight.")
             measure = Measure(data.quad_weight, data.batch)
             x = measure.values(self._checked(data[key]), f"data.{key}")
-            mean, has_weight = (
-                measure.mean(x),
-                measure.integral(torch.ones_like(x[:, :1]))[:, 0] > 0,
-            )
+            mean = measure.mean(x)
+            has_weight = measure.integral(torch.ones_like(measure.weight))[:, 0] > 0
             means.append(mean[has_weight])
             variances.append(measure.mean((x - mean[measure.batch]).square())[has_weight])
         if not sum(map(len, means)):

@@ -59,3 +59,15 @@ def test_gradients_are_right_and_zero_at_a_norm_of_zero():
 def test_bad_arguments_are_named(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         calculus.norm(**{"x": torch.ones(3, 1), "quad_weight": torch.ones(3)} | change)
+
+
+def test_a_huge_fill_value_without_weight_is_not_read():
+    x = torch.tensor([[3.0], [1.7e308]], dtype=torch.float64)
+    assert calculus.norm(x, torch.tensor([1.0, 0.0])).item() == 3
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e6])
+def test_a_power_beyond_float64_is_refused(size):
+    with pytest.raises(ValueError, match="range of float64"):
+        calculus.norm(torch.full((4, 1), size), torch.ones(4), p=64)
+    assert calculus.norm(torch.zeros(4, 1), torch.ones(4), p=64).item() == 0
