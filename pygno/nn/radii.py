@@ -76,7 +76,7 @@ class VaryingRadius(Layer):
             edge_index = check_edge_index(edge_index, len(source_pos), len(query_pos))
 
         rows, terms = [], []
-        for radius, at, share in self.rungs(query_pos):
+        for radius, at, share in self._rungs(query_pos):
             out = _at_radius(self.layer, radius)(
                 source_x if query_x is None else (source_x, query_x[..., at, :]),
                 (source_pos, query_pos[at]),
@@ -89,7 +89,7 @@ class VaryingRadius(Layer):
         total = out.new_zeros(*out.shape[:-2], len(query_pos), self.out_channels)
         return total.index_add(-2, torch.cat(rows), torch.cat(terms, dim=-2))
 
-    def rungs(self, query_pos: Tensor) -> Iterator[tuple[float, Tensor, Tensor]]:
+    def _rungs(self, query_pos: Tensor) -> Iterator[tuple[float, Tensor, Tensor]]:
         """For each radius in use: that radius, the rows that use it, and its share in them."""
         base = check_radius(self.layer.radius)
         height = (self._radii(query_pos) / base).log() / math.log(self.ratio)

@@ -52,7 +52,7 @@ def test_the_shares_of_at_most_two_near_rungs_sum_to_one(ratio, spread):
     radii = (spread * torch.randn(200)).double().exp()
     varying = VaryingRadius(LAYERS["conv"](), lambda y: radii, ratio=ratio)
     total, count = torch.zeros_like(radii), torch.zeros(200)
-    for radius, at, share in varying.rungs(torch.zeros(200, 2)):
+    for radius, at, share in varying._rungs(torch.zeros(200, 2)):
         assert (radius < ratio * radii[at]).all()
         assert (radius > radii[at] / ratio).all()
         total[at] += share
@@ -123,7 +123,7 @@ def test_on_a_graded_airfoil_it_converges_with_a_fraction_of_the_edges():
     varying = VaryingRadius(layer, radius, ratio=1.5)
     report = assert_converges(varying, data, min_order=1.7)
     assert report.error < 0.05
-    rungs = varying.rungs(data.pos)
+    rungs = varying._rungs(data.pos)
     edges = sum(count_neighbors((data.pos, data.pos[at]), r).sum() for r, at, _ in rungs)
     assert edges < count_neighbors(data.pos, layer.radius).sum() / 3
 
