@@ -116,16 +116,16 @@ Gradients<T> unpack(const GradientsArgs<T>& args) {
 }
 
 template <class T>
-using AttentionArgs = std::tuple<QuadratureArgs, Array<T>, Array<T>>;
+using AttentionArgs = std::tuple<QuadratureArgs, Optional<int64_t>, Array<T>, Array<T>>;
 
 template <class T>
 Attention<T> unpack(const AttentionArgs<T>& args) {
-  const auto& [quadrature, query, source] = args;
+  const auto& [quadrature, order, query, source] = args;
   const int channels = static_cast<int>(source.shape(2) / 2);
   const int terms = static_cast<int>(query.shape(2)) - channels;
   if (terms > max_terms) throw std::invalid_argument("too many position terms");
-  return {unpack(quadrature), query.data(),     source.data(), extent(source, 0),
-          extent(source, 1),  extent(query, 1), channels,      terms};
+  return {unpack(quadrature), data(order),      query.data(), source.data(), extent(source, 0),
+          extent(source, 1),  extent(query, 1), channels,     terms};
 }
 
 template <class T>

@@ -191,8 +191,9 @@ struct Normalizer {
 template <class T>
 struct Attention {
   Quadrature quadrature;
-  const T* query;   // [heads, queries, channels + terms]
-  const T* source;  // [heads, sources, 2 * channels]: a key and then a value
+  const int64_t* order;  // [queries], in which the CPU takes the rows
+  const T* query;        // [heads, queries, channels + terms]
+  const T* source;       // [heads, sources, 2 * channels]: a key and then a value
   int64_t heads, sources, queries;
   int channels, terms;
 

@@ -6,30 +6,38 @@
 namespace pygno {
 namespace {
 
-// Calls task(row) for the rows that have edges. Those with the same first source are close in space
-// however the points are numbered, so in that order they find most of their sources in the cache.
-// The rows' own data are fetched ahead, from `arrays` that are laid out like the queries.
+// Calls task(part, turns) on runs of `attention.order` that have about as many edges each.
 template <class T, class Task>
-void for_nearby_rows(const Attention<T>& attention, const Graph& graph, const Attended<T>& out,
-                     std::initializer_list<const T*> arrays, Task task) {
-  std::vector<std::pair<int64_t, int64_t>> rows;
-  for (int64_t row = graph.begin; row < graph.end; ++row) {
-    if (graph.ptr[row] < graph.ptr[row + 1]) rows.emplace_back(graph.index[graph.ptr[row]], row);
+void parallel_turns(const Attention<T>& attention, int parts, Task task) {
+  const int64_t* ptr = attention.quadrature.graph.ptr;
+  std::vector<int64_t> edges(attention.queries + 1);
+  for (int64_t k = 0; k < attention.queries; ++k) {
+    edges[k + 1] = edges[k] + ptr[attention.order[k] + 1] - ptr[attention.order[k]];
   }
-  std::sort(rows.begin(), rows.end());
-  for (size_t k = 0; k < rows.size(); ++k) {
-    if (k + 2 < rows.size()) {
-      const int64_t next = rows[k + 1].second, edge = graph.ptr[next];
-      prefetch(graph.ptr + rows[k + 2].second, 1);
-      prefetch(graph.index + edge, std::min<int64_t>(run_edges, graph.ptr[next + 1] - edge));
+  parallel_rows(Graph{edges.data(), nullptr, false, 0, attention.queries}, parts, task);
+}
+
+// Calls task(row) for each turn. The rows are scattered in memory, so their edges and their data
+// are fetched ahead, from `arrays` that are laid out like the queries.
+template <class T, class Task>
+void for_each_turn(const Attention<T>& attention, const Graph& turns, const Attended<T>& out,
+                   std::initializer_list<const T*> arrays, Task task) {
+  const Graph& graph = attention.quadrature.graph;
+  const Balls& balls = attention.quadrature.balls;
+  for (int64_t k = turns.begin; k < turns.end; ++k) {
+    if (k + 2 < turns.end) {
+      const int64_t next = attention.order[k + 1], edge = graph.ptr[next];
+      prefetch(graph.ptr + attention.order[k + 2], 1);
+      prefetch(graph.index + edge, std::min<int64_t>(run_edges, graph.ptr[next + 1] - edge) + 7);
+      prefetch(balls.query_pos + next * balls.dim, 1);
       for (int64_t head = 0; head < attention.heads; ++head) {
         prefetch(out.normalizer + head * attention.queries + next, 1);
         for (const T* array : arrays) {
-          prefetch(array + attention.at_query(head, next), attention.width());
+          prefetch(array + attention.at_query(head, next), attention.width() + 15);
         }
       }
     }
-    task(rows[k].second);
+    task(attention.order[k]);
   }
 }
 
@@ -73,10 +81,10 @@ struct GeometryDeltas {
 template <class T>
 void attend(const Attention<T>& attention, const Attended<T>& out) {
   const Graph& graph = attention.quadrature.graph;
-  parallel_rows(graph, threads_for(edge_count(graph), 1024), [&](int64_t, const Graph& rows) {
+  parallel_turns(attention, threads_for(edge_count(graph), 1024), [&](int64_t, const Graph& turns) {
     Run<T> run(attention);
     typename Run<T>::PerEdge score, share;
-    for_nearby_rows(attention, rows, out, {attention.query, out.mean}, [&](int64_t row) {
+    for_each_turn(attention, turns, out, {attention.query, out.mean}, [&](int64_t row) {
       for (int64_t edge = graph.ptr[row]; run.advance(row, edge, false);) {
         for (int64_t head = 0; head < attention.heads; ++head) {
           const int64_t at = attention.at_query(head, row);
@@ -99,7 +107,7 @@ void attend_backward(const Attention<T>& attention, const Attended<T>& out, cons
   const Graph& graph = attention.quadrature.graph;
   const int channels = attention.channels;
   const bool geometry = gradients.source_pos;
-  parallel_rows(graph, gradients.parts, [&](int64_t part, const Graph& rows) {
+  parallel_turns(attention, gradients.parts, [&](int64_t part, const Graph& turns) {
     const AttentionGradients<T> own = own_copy(gradients, attention, part);
     Run<T> run(attention);
     GeometryDeltas<T> deltas;
@@ -135,7 +143,7 @@ void attend_backward(const Attention<T>& attention, const Attended<T>& out, cons
 
     const auto arrays =
         std::initializer_list<const T*>{attention.query, out.mean, grad_mean, own.query};
-    for_nearby_rows(attention, rows, out, arrays, [&](int64_t row) {
+    for_each_turn(attention, turns, out, arrays, [&](int64_t row) {
       for (int64_t edge = graph.ptr[row]; run.advance(row, edge, geometry);) {
         for (int64_t head = 0; head < attention.heads; ++head) backward(head, row);
         if (geometry) deltas.pull_back(attention, run, row, own);

@@ -88,7 +88,7 @@ class LocalAttention(MultiHead, BallLayer):
 
         query_x = None if query is source else flat(query)
         out = local_attention(flat(source), query_x, self._maps(), quadrature)
-        return out.reshape(*leading, *out.shape[1:]) + self.out.bias
+        return out.add_(self.out.bias).reshape(*leading, *out.shape[1:])
 
     def _maps(self) -> HeadMaps:
         def affine(linear: nn.Linear) -> Tensor:

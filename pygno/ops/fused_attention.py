@@ -3,7 +3,7 @@
 Queries, keys and values exist for a few heads at a time, and are not kept for the backward pass.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from pygno.ops.geometry import Balls
 from pygno.ops.gradients import add_parts, count_parts, must_repeat
 from pygno.ops.graph import Graph
 from pygno.ops.integral import Quadrature
+from pygno.ops.z_order import z_order
 
 MAX_TERMS = 9  # max_terms in csrc/kernels.h
 # For the keys and values of the heads that run together. Few of them stay in a CPU's cache.
@@ -54,18 +55,13 @@ class Operands(NamedTuple):
     def terms(self) -> int:
         return self.query_map.shape[2] - self.source_map.shape[2] // 2
 
-    def project(self, heads: slice) -> tuple[Tensor, Tensor]:
+    def project(self, heads: slice, out: Sequence[Any] = (None, None)) -> list[Tensor]:
         """The queries and the sources of some heads, ``[heads * functions, points, ...]``."""
-        query, source = (
-            torch.baddbmm(maps[:, -1:], _for_each(maps, x), maps[:, :-1]).view(
-                maps.shape[0] * x.shape[0], x.shape[1], maps.shape[2]
-            )
-            for x, maps in [
-                (self.queried_x, self.query_map[heads]),
-                (self.source_x, self.source_map[heads]),
-            ]
-        )
-        return query, source
+        sides = (self.queried_x, self.query_map[heads]), (self.source_x, self.source_map[heads])
+        return [
+            _by_function(torch.baddbmm(maps[:, -1:], _for_each(maps, x), maps[:, :-1], out=to), x)
+            for (x, maps), to in zip(sides, out, strict=True)
+        ]
 
 
 FEATURES, DIFFERENTIABLE, TENSORS = 5, 8, 10  # How many of the operands come first.
@@ -100,10 +96,11 @@ def _zeros(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
 def attend(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The output, and each head's mean and normaliser."""
     o, (out, mean, normalizer) = Operands(*operands), _zeros(*operands)
+    rows, (groups, scratch) = _rows(o), _groups(o)
     with torch.autocast(out.device.type, enabled=False):
-        for heads in _groups(o):
-            attention = o.quadrature.for_core(), *o.project(heads)
-            native.call("attend", out.device, attention, (mean[heads], normalizer[heads]))
+        for heads in groups:
+            results = mean[heads], normalizer[heads]
+            native.call("attend", out.device, (*rows, *o.project(heads, scratch)), results)
         out.flatten(0, 1).addbmm_(mean.flatten(1, 2), o.out_map)
     return out, mean, normalizer
 
@@ -117,7 +114,7 @@ def attend_backward(*args: Any) -> list[Tensor]:
     """The gradients of the features and maps, and then those of the geometry if asked for."""
     *operands, mean, normalizer, grad, geometry = args
     o, grad = Operands(*operands), grad.contiguous()
-    parts = count_parts(o.ptr, len(o.source_pos))
+    rows, parts = _rows(o), count_parts(o.ptr, len(o.source_pos))
     grads = _feature_gradients(*operands)
     into = Operands._make([*grads, *operands[FEATURES:]])._replace(
         query_x=None if o.query_x is None else grads[1]
@@ -127,27 +124,28 @@ def attend_backward(*args: Any) -> list[Tensor]:
         for x, copies in [(o.source_pos, parts), (o.query_pos, 1), (o.quad_weight, parts)]
     ]
 
-    def add_gradients(heads: slice) -> None:
-        query, source = o.project(heads)
-        out_map = o.out_map[heads]
-        sums = torch.zeros_like(query), source.new_zeros(parts, *source.shape)
-        native.call(
-            "attend_backward",
-            grad.device,
-            (o.quadrature.for_core(), query, source),
-            (mean[heads], normalizer[heads]),
-            _for_each(out_map, grad) @ out_map.mT,
-            (*sums, *geometry_sums),
-        )
-        del query, source
-        into.out_map[heads] = mean[heads].flatten(1, 2).mT @ _for_each(out_map, grad)
-        _pull_back(sums[0], o.queried_x, o.query_map[heads], into.queried_x, into.query_map[heads])
-        total = add_parts(sums[1:])[0]
-        _pull_back(total, o.source_x, o.source_map[heads], into.source_x, into.source_map[heads])
-
+    groups, scratch = _groups(o)
+    grad_mean, grad_query = (torch.empty_like(scratch[0]) for _ in range(2))
+    grad_source = grad.new_empty(parts, *_by_function(scratch[1], o.source_x).shape)
     with torch.autocast(grad.device.type, enabled=False):
-        for heads in _groups(o):
-            add_gradients(heads)
+        for heads in groups:
+            grad_out = _for_each(o.out_map[heads], grad)
+            native.call(
+                "attend_backward",
+                grad.device,
+                (*rows, *o.project(heads, scratch)),
+                (mean[heads], normalizer[heads]),
+                torch.bmm(grad_out, o.out_map[heads].mT, out=grad_mean),
+                (grad_query.zero_(), grad_source.zero_(), *geometry_sums),
+            )
+            into.out_map[heads] = mean[heads].flatten(1, 2).mT @ grad_out
+            _pull_back(
+                grad_query, o.queried_x, o.query_map[heads], into.queried_x, into.query_map[heads]
+            )
+            (total,) = add_parts([grad_source])
+            _pull_back(
+                total, o.source_x, o.source_map[heads], into.source_x, into.source_map[heads]
+            )
     return grads + (add_parts(geometry_sums) if geometry else [])
 
 
@@ -164,11 +162,26 @@ attend_backward.register_fake(
 )
 
 
-def _groups(o: Operands) -> Iterator[slice]:
+def _rows(o: Operands) -> tuple[Any, Tensor | None]:
+    """The quadrature, and for a CPU the order in which to take its rows."""
+    quadrature, on_gpu = o.quadrature, native.runs_gpu_kernels(o.ptr.device)
+    return quadrature.for_core(), None if on_gpu else z_order(quadrature.graph, quadrature.balls)
+
+
+def _groups(o: Operands) -> tuple[list[slice], list[Tensor]]:
+    """Equal groups of heads, and room for the queries and the sources of one."""
     head_bytes = o.source_x.shape[:2].numel() * o.source_map.shape[2] * o.source_x.element_size()
     budget = GPU_GROUP_BYTES if native.runs_gpu_kernels(o.ptr.device) else GROUP_BYTES
-    size = max(1, budget // max(1, head_bytes))
-    return (slice(first, first + size) for first in range(0, len(o.out_map), size))
+    heads, most = len(o.out_map), max(1, budget // max(1, head_bytes))
+    size = max(k for k in range(1, min(heads, most) + 1) if heads % k == 0)
+    sides = (o.queried_x, o.query_map), (o.source_x, o.source_map)
+    scratch = [x.new_empty(size, x.shape[:2].numel(), maps.shape[2]) for x, maps in sides]
+    return [slice(first, first + size) for first in range(0, heads, size)], scratch
+
+
+def _by_function(rows: Tensor, x: Tensor) -> Tensor:
+    """From ``[heads, functions * points, c]`` to ``[heads * functions, points, c]``."""
+    return rows.view(rows.shape[0] * x.shape[0], x.shape[1], rows.shape[2])
 
 
 def _for_each(maps: Tensor, x: Tensor) -> Tensor:
