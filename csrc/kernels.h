@@ -230,6 +230,24 @@ template <class T>
 void attend_backward(const Attention<T>& attention, const Attended<T>& out, const T* grad_mean,
                      const AttentionGradients<T>& gradients);
 
+// Affine maps of many narrow rows. CPU only ------------------------------------------------------
+
+template <class T>
+struct Dense {
+  T* data;
+  int64_t rows, columns;
+
+  T* operator[](int64_t row) const { return data + row * columns; }
+};
+
+// out = x map, or out += that. If the map has one more row than x has columns, it is a bias.
+template <class T>
+void tall_product(Dense<T> x, Dense<T> map, bool add, Dense<T> out);
+
+// Each row of `sums` gets one thread's share of the gradient of a map with a bias.
+template <class T>
+void tall_gradient(Dense<T> x, Dense<T> grad, Dense<T> sums);
+
 // Set-up -----------------------------------------------------------------------------------------
 
 // CPU only. Hands over the addresses of torch_parallel_for and torch_get_num_threads.

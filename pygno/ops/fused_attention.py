@@ -3,7 +3,7 @@
 Queries, keys and values exist for a few heads at a time, and are not kept for the backward pass.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from pygno.ops.geometry import Balls
 from pygno.ops.gradients import add_parts, count_parts, must_repeat
 from pygno.ops.graph import Graph
 from pygno.ops.integral import Quadrature
+from pygno.ops.tall import tall_gradient, tall_product
 from pygno.ops.z_order import z_order
 
 MAX_TERMS = 9  # max_terms in csrc/kernels.h
@@ -55,13 +56,10 @@ class Operands(NamedTuple):
     def terms(self) -> int:
         return self.query_map.shape[2] - self.source_map.shape[2] // 2
 
-    def project(self, heads: slice, out: Sequence[Any] = (None, None)) -> list[Tensor]:
-        """The queries and the sources of some heads, ``[heads * functions, points, ...]``."""
-        sides = (self.queried_x, self.query_map[heads]), (self.source_x, self.source_map[heads])
-        return [
-            _by_function(torch.baddbmm(maps[:, -1:], _for_each(maps, x), maps[:, :-1], out=to), x)
-            for (x, maps), to in zip(sides, out, strict=True)
-        ]
+    @property
+    def sides(self) -> list[tuple[Tensor, Tensor]]:
+        """The values and the maps that make the queries, and those that make the sources."""
+        return [(self.queried_x, self.query_map), (self.source_x, self.source_map)]
 
 
 FEATURES, DIFFERENTIABLE, TENSORS = 5, 8, 10  # How many of the operands come first.
@@ -96,12 +94,13 @@ def _zeros(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
 def attend(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The output, and each head's mean and normaliser."""
     o, (out, mean, normalizer) = Operands(*operands), _zeros(*operands)
-    rows, (groups, scratch) = _rows(o), _groups(o)
+    rows = _rows(o)
     with torch.autocast(out.device.type, enabled=False):
-        for heads in groups:
+        for heads, query, source in _groups(o):
             results = mean[heads], normalizer[heads]
-            native.call("attend", out.device, (*rows, *o.project(heads, scratch)), results)
-        out.flatten(0, 1).addbmm_(mean.flatten(1, 2), o.out_map)
+            native.call("attend", out.device, (*rows, query, source), results)
+        for head_mean, out_map in zip(mean, o.out_map, strict=True):
+            tall_product(head_mean, out_map, out, add=True)
     return out, mean, normalizer
 
 
@@ -123,29 +122,29 @@ def attend_backward(*args: Any) -> list[Tensor]:
         x.new_zeros(copies, *x.shape) if geometry else None
         for x, copies in [(o.source_pos, parts), (o.query_pos, 1), (o.quad_weight, parts)]
     ]
-
-    groups, scratch = _groups(o)
-    grad_mean, grad_query = (torch.empty_like(scratch[0]) for _ in range(2))
-    grad_source = grad.new_empty(parts, *_by_function(scratch[1], o.source_x).shape)
+    grad_mean, grad_query = (_scratch(o, o.queried_x, o.query_map) for _ in range(2))
+    grad_source = _scratch(o, o.source_x, o.source_map, parts)
     with torch.autocast(grad.device.type, enabled=False):
-        for heads in groups:
-            grad_out = _for_each(o.out_map[heads], grad)
+        for heads, query, source in _groups(o):
+            members = list(enumerate(range(len(mean))[heads]))
+            for k, head in members:
+                tall_product(grad, o.out_map[head].T, grad_mean[k])
+                into.out_map[head] = tall_gradient(mean[head], grad)[:-1]
             native.call(
                 "attend_backward",
                 grad.device,
-                (*rows, *o.project(heads, scratch)),
+                (*rows, query, source),
                 (mean[heads], normalizer[heads]),
-                torch.bmm(grad_out, o.out_map[heads].mT, out=grad_mean),
+                grad_mean,
                 (grad_query.zero_(), grad_source.zero_(), *geometry_sums),
             )
-            into.out_map[heads] = mean[heads].flatten(1, 2).mT @ grad_out
-            _pull_back(
-                grad_query, o.queried_x, o.query_map[heads], into.queried_x, into.query_map[heads]
-            )
-            (total,) = add_parts([grad_source])
-            _pull_back(
-                total, o.source_x, o.source_map[heads], into.source_x, into.source_map[heads]
-            )
+            totals = grad_query, *add_parts([grad_source])
+            for (x, maps), (grad_x, grad_maps), total in zip(
+                o.sides, into.sides, totals, strict=True
+            ):
+                for k, head in members:
+                    tall_product(total[k], maps[head, :-1].T, grad_x, add=True)
+                    grad_maps[head] = tall_gradient(x, total[k])
     return grads + (add_parts(geometry_sums) if geometry else [])
 
 
@@ -168,29 +167,21 @@ def _rows(o: Operands) -> tuple[Any, Tensor | None]:
     return quadrature.for_core(), None if on_gpu else z_order(quadrature.graph, quadrature.balls)
 
 
-def _groups(o: Operands) -> tuple[list[slice], list[Tensor]]:
-    """Equal groups of heads, and room for the queries and the sources of one."""
+def _groups(o: Operands) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Some heads with their queries and sources, ``[heads * functions, points, ...]``."""
+    query, source = (_scratch(o, *side) for side in o.sides)
+    for first in range(0, len(o.out_map), len(query)):
+        heads = slice(first, first + len(query))
+        for (x, maps), scratch in zip(o.sides, (query, source), strict=True):
+            for matrix, out in zip(maps[heads], scratch, strict=True):
+                tall_product(x, matrix, out)
+        yield heads, query.flatten(0, 1), source.flatten(0, 1)
+
+
+def _scratch(o: Operands, x: Tensor, maps: Tensor, *copies: int) -> Tensor:
+    """Room for what the maps of one group of heads make of ``x``. All groups have one size."""
     head_bytes = o.source_x.shape[:2].numel() * o.source_map.shape[2] * o.source_x.element_size()
     budget = GPU_GROUP_BYTES if native.runs_gpu_kernels(o.ptr.device) else GROUP_BYTES
-    heads, most = len(o.out_map), max(1, budget // max(1, head_bytes))
-    size = max(k for k in range(1, min(heads, most) + 1) if heads % k == 0)
-    sides = (o.queried_x, o.query_map), (o.source_x, o.source_map)
-    scratch = [x.new_empty(size, x.shape[:2].numel(), maps.shape[2]) for x, maps in sides]
-    return [slice(first, first + size) for first in range(0, heads, size)], scratch
-
-
-def _by_function(rows: Tensor, x: Tensor) -> Tensor:
-    """From ``[heads, functions * points, c]`` to ``[heads * functions, points, c]``."""
-    return rows.view(rows.shape[0] * x.shape[0], x.shape[1], rows.shape[2])
-
-
-def _for_each(maps: Tensor, x: Tensor) -> Tensor:
-    """The rows of all functions, as one matrix for each of the maps."""
-    return x.flatten(0, 1).expand(maps.shape[0], -1, -1)
-
-
-def _pull_back(grad: Tensor, x: Tensor, maps: Tensor, grad_x: Tensor, grad_maps: Tensor) -> None:
-    """The chain rule through :meth:`Operands.project`. It adds to ``grad_x``."""
-    grad = grad.view(len(maps), x.shape[:2].numel(), maps.shape[2])
-    grad_x.flatten(0, 1).addbmm_(grad, maps[:, :-1].mT)
-    grad_maps[:, :-1], grad_maps[:, -1] = _for_each(maps, x).mT @ grad, grad.sum(1)
+    most = min(len(maps), max(1, budget // max(1, head_bytes)))
+    heads = max(k for k in range(1, most + 1) if len(maps) % k == 0)
+    return x.new_empty(*copies, heads, *x.shape[:2], maps.shape[2])

@@ -58,7 +58,10 @@ def local_attention(
 
 def _reference(o: Operands, backend: str) -> Tensor:
     with torch.autocast(o.source_x.device.type, enabled=False):
-        query, source = (x.transpose(0, 1) for x in o.project(slice(None)))
+        query, source = (
+            (torch.einsum("fni,hio->nhfo", x, maps[:, :-1]) + maps[:, -1:]).flatten(1, 2)
+            for x, maps in o.sides
+        )
         mean = _softmax_mean(query, source, o.quadrature, backend)
         mean = mean.unflatten(1, (o.out_map.shape[0], o.source_x.shape[0]))
         return torch.einsum("mhfw,hwo->fmo", mean, o.out_map)
