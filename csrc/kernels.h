@@ -191,8 +191,9 @@ struct Normalizer {
 template <class T>
 struct Attention {
   Quadrature quadrature;
-  const T* query;   // [heads, queries, channels + terms]
-  const T* source;  // [heads, sources, 2 * channels]: a key and then a value
+  const int64_t* order;  // [queries], in which the CPU takes the rows
+  const T* query;        // [heads, queries, channels + terms]
+  const T* source;       // [heads, sources, 2 * channels]: a key and then a value
   int64_t heads, sources, queries;
   int channels, terms;
 
@@ -228,6 +229,24 @@ void attend(const Attention<T>& attention, const Attended<T>& out);
 template <class T>
 void attend_backward(const Attention<T>& attention, const Attended<T>& out, const T* grad_mean,
                      const AttentionGradients<T>& gradients);
+
+// Affine maps of many narrow rows. CPU only ------------------------------------------------------
+
+template <class T>
+struct Dense {
+  T* data;
+  int64_t rows, columns;
+
+  T* operator[](int64_t row) const { return data + row * columns; }
+};
+
+// out = x map, or out += that. If the map has one more row than x has columns, it is a bias.
+template <class T>
+void tall_product(Dense<T> x, Dense<T> map, bool add, Dense<T> out);
+
+// Each row of `sums` gets one thread's share of the gradient of a map with a bias.
+template <class T>
+void tall_gradient(Dense<T> x, Dense<T> grad, Dense<T> sums);
 
 // Set-up -----------------------------------------------------------------------------------------
 

@@ -14,6 +14,8 @@ from pygno.ops.geometry import Balls
 from pygno.ops.gradients import add_parts, count_parts, must_repeat
 from pygno.ops.graph import Graph
 from pygno.ops.integral import Quadrature
+from pygno.ops.tall import tall_gradient, tall_product
+from pygno.ops.z_order import z_order
 
 MAX_TERMS = 9  # max_terms in csrc/kernels.h
 # For the keys and values of the heads that run together. Few of them stay in a CPU's cache.
@@ -54,18 +56,10 @@ class Operands(NamedTuple):
     def terms(self) -> int:
         return self.query_map.shape[2] - self.source_map.shape[2] // 2
 
-    def project(self, heads: slice) -> tuple[Tensor, Tensor]:
-        """The queries and the sources of some heads, ``[heads * functions, points, ...]``."""
-        query, source = (
-            torch.baddbmm(maps[:, -1:], _for_each(maps, x), maps[:, :-1]).view(
-                maps.shape[0] * x.shape[0], x.shape[1], maps.shape[2]
-            )
-            for x, maps in [
-                (self.queried_x, self.query_map[heads]),
-                (self.source_x, self.source_map[heads]),
-            ]
-        )
-        return query, source
+    @property
+    def sides(self) -> list[tuple[Tensor, Tensor]]:
+        """The values and the maps that make the queries, and those that make the sources."""
+        return [(self.queried_x, self.query_map), (self.source_x, self.source_map)]
 
 
 FEATURES, DIFFERENTIABLE, TENSORS = 5, 8, 10  # How many of the operands come first.
@@ -100,11 +94,13 @@ def _zeros(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
 def attend(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The output, and each head's mean and normaliser."""
     o, (out, mean, normalizer) = Operands(*operands), _zeros(*operands)
+    rows = _rows(o)
     with torch.autocast(out.device.type, enabled=False):
-        for heads in _groups(o):
-            attention = o.quadrature.for_core(), *o.project(heads)
-            native.call("attend", out.device, attention, (mean[heads], normalizer[heads]))
-        out.flatten(0, 1).addbmm_(mean.flatten(1, 2), o.out_map)
+        for heads, query, source in _groups(o):
+            results = mean[heads], normalizer[heads]
+            native.call("attend", out.device, (*rows, query, source), results)
+        for head_mean, out_map in zip(mean, o.out_map, strict=True):
+            tall_product(head_mean, out_map, out, add=True)
     return out, mean, normalizer
 
 
@@ -117,7 +113,7 @@ def attend_backward(*args: Any) -> list[Tensor]:
     """The gradients of the features and maps, and then those of the geometry if asked for."""
     *operands, mean, normalizer, grad, geometry = args
     o, grad = Operands(*operands), grad.contiguous()
-    parts = count_parts(o.ptr, len(o.source_pos))
+    rows, parts = _rows(o), count_parts(o.ptr, len(o.source_pos))
     grads = _feature_gradients(*operands)
     into = Operands._make([*grads, *operands[FEATURES:]])._replace(
         query_x=None if o.query_x is None else grads[1]
@@ -126,28 +122,29 @@ def attend_backward(*args: Any) -> list[Tensor]:
         x.new_zeros(copies, *x.shape) if geometry else None
         for x, copies in [(o.source_pos, parts), (o.query_pos, 1), (o.quad_weight, parts)]
     ]
-
-    def add_gradients(heads: slice) -> None:
-        query, source = o.project(heads)
-        out_map = o.out_map[heads]
-        sums = torch.zeros_like(query), source.new_zeros(parts, *source.shape)
-        native.call(
-            "attend_backward",
-            grad.device,
-            (o.quadrature.for_core(), query, source),
-            (mean[heads], normalizer[heads]),
-            _for_each(out_map, grad) @ out_map.mT,
-            (*sums, *geometry_sums),
-        )
-        del query, source
-        into.out_map[heads] = mean[heads].flatten(1, 2).mT @ _for_each(out_map, grad)
-        _pull_back(sums[0], o.queried_x, o.query_map[heads], into.queried_x, into.query_map[heads])
-        total = add_parts(sums[1:])[0]
-        _pull_back(total, o.source_x, o.source_map[heads], into.source_x, into.source_map[heads])
-
+    grad_mean, grad_query = (_scratch(o, o.queried_x, o.query_map) for _ in range(2))
+    grad_source = _scratch(o, o.source_x, o.source_map, parts)
     with torch.autocast(grad.device.type, enabled=False):
-        for heads in _groups(o):
-            add_gradients(heads)
+        for heads, query, source in _groups(o):
+            members = list(enumerate(range(len(mean))[heads]))
+            for k, head in members:
+                tall_product(grad, o.out_map[head].T, grad_mean[k])
+                into.out_map[head] = tall_gradient(mean[head], grad)[:-1]
+            native.call(
+                "attend_backward",
+                grad.device,
+                (*rows, query, source),
+                (mean[heads], normalizer[heads]),
+                grad_mean,
+                (grad_query.zero_(), grad_source.zero_(), *geometry_sums),
+            )
+            totals = grad_query, *add_parts([grad_source])
+            for (x, maps), (grad_x, grad_maps), total in zip(
+                o.sides, into.sides, totals, strict=True
+            ):
+                for k, head in members:
+                    tall_product(total[k], maps[head, :-1].T, grad_x, add=True)
+                    grad_maps[head] = tall_gradient(x, total[k])
     return grads + (add_parts(geometry_sums) if geometry else [])
 
 
@@ -164,20 +161,27 @@ attend_backward.register_fake(
 )
 
 
-def _groups(o: Operands) -> Iterator[slice]:
+def _rows(o: Operands) -> tuple[Any, Tensor | None]:
+    """The quadrature, and for a CPU the order in which to take its rows."""
+    quadrature, on_gpu = o.quadrature, native.runs_gpu_kernels(o.ptr.device)
+    return quadrature.for_core(), None if on_gpu else z_order(quadrature.graph, quadrature.balls)
+
+
+def _groups(o: Operands) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Some heads with their queries and sources, ``[heads * functions, points, ...]``."""
+    query, source = (_scratch(o, *side) for side in o.sides)
+    for first in range(0, len(o.out_map), len(query)):
+        heads = slice(first, first + len(query))
+        for (x, maps), scratch in zip(o.sides, (query, source), strict=True):
+            for matrix, out in zip(maps[heads], scratch, strict=True):
+                tall_product(x, matrix, out)
+        yield heads, query.flatten(0, 1), source.flatten(0, 1)
+
+
+def _scratch(o: Operands, x: Tensor, maps: Tensor, *copies: int) -> Tensor:
+    """Room for what the maps of one group of heads make of ``x``. All groups have one size."""
     head_bytes = o.source_x.shape[:2].numel() * o.source_map.shape[2] * o.source_x.element_size()
     budget = GPU_GROUP_BYTES if native.runs_gpu_kernels(o.ptr.device) else GROUP_BYTES
-    size = max(1, budget // max(1, head_bytes))
-    return (slice(first, first + size) for first in range(0, len(o.out_map), size))
-
-
-def _for_each(maps: Tensor, x: Tensor) -> Tensor:
-    """The rows of all functions, as one matrix for each of the maps."""
-    return x.flatten(0, 1).expand(maps.shape[0], -1, -1)
-
-
-def _pull_back(grad: Tensor, x: Tensor, maps: Tensor, grad_x: Tensor, grad_maps: Tensor) -> None:
-    """The chain rule through :meth:`Operands.project`. It adds to ``grad_x``."""
-    grad = grad.view(len(maps), x.shape[:2].numel(), maps.shape[2])
-    grad_x.flatten(0, 1).addbmm_(grad, maps[:, :-1].mT)
-    grad_maps[:, :-1], grad_maps[:, -1] = _for_each(maps, x).mT @ grad, grad.sum(1)
+    most = min(len(maps), max(1, budget // max(1, head_bytes)))
+    heads = max(k for k in range(1, most + 1) if len(maps) % k == 0)
+    return x.new_empty(*copies, heads, *x.shape[:2], maps.shape[2])
