@@ -36,9 +36,7 @@ class Operands(NamedTuple):
     normalize: bool
     widths: Sequence[int]
     kind: str
-    order: int = (
-        0  # Above 0 the output is a jet in the scaled offset, and the geometry is constant.
-    )
+    order: int = 0  # Above 0 the output is a jet in the scaled offset, of a constant geometry.
 
     @property
     def differentiable(self) -> Sequence[Any]:

@@ -46,6 +46,28 @@ class Quadrature(NamedTuple):
             coefficient = coefficient * mollify(self.mollifier, squared_norm(offset))
         return offset, coefficient
 
+    def shares(self, blocks: list[Block], backend: str) -> Callable[[Tensor, Tensor], Tensor]:
+        """From some edges' coefficients and queries to the coefficients as they are summed.
+
+        They are normalised in float64, because near the edge of a ball their derivatives are huge
+        and cancel.
+        """
+        if not self.normalize:
+            return lambda coefficient, query: coefficient
+
+        def total(block: Block, scale: Tensor | None = None) -> Tensor:
+            source, query = block.edges()
+            coefficient = self.sample(source, query)[1]
+            terms = coefficient.detach() if scale is None else coefficient * scale[query]
+            return row_sum(terms[:, None, None], None, block.ptr(), None, backend)[:, 0, 0]
+
+        # A constant factor for each row cancels. This one keeps tiny rows differentiable.
+        size = functools.reduce(torch.add, map(total, blocks))
+        is_empty = size.abs() < torch.finfo(torch.float64).tiny
+        scale = torch.where(is_empty, 0, 1 / size)
+        one = sum_blocks(functools.partial(total, scale=scale), blocks, False) + is_empty
+        return lambda coefficient, query: coefficient * scale[query] / one[query]
+
     def for_core(self) -> tuple[Any, ...]:
         mollifier = mollifier_for_core(self.mollifier, self.quad_weight.device)
         return tuple(self.graph), self.balls.for_core(), self.quad_weight, *mollifier
@@ -61,33 +83,16 @@ def kernel_integral(
     ``random``, the backward pass replays its draws.
     """
     blocks, dtype = edge_blocks(quadrature.graph, f, width), accumulation_dtype(f)
+    shares = quadrature.shares(blocks, backend)
 
-    def total_weight(block: Block) -> Tensor:
-        coefficient = quadrature.sample(*block.edges())[1].detach()
-        return row_sum(coefficient[:, None, None], None, block.ptr(), None, backend)[:, 0, 0]
-
-    # A constant factor for each row cancels in the normalised integral. This one brings the
-    # coefficients to order one before they leave float64, and keeps all derivatives finite.
-    scale = None
-    if quadrature.normalize:
-        total = functools.reduce(torch.add, map(total_weight, blocks))
-        scale = torch.where(abs(total) < torch.finfo(torch.float64).tiny, 0, 1 / total)
-
-    def moments(block: Block) -> Tensor:
-        """The block's share of the integral, and in one more channel that of the weight."""
+    def integral(block: Block) -> Tensor:
         source, query = block.edges()
         offset, coefficient = quadrature.sample(source, query)
         values = _apply(kernel(offset.to(f.dtype), source, query).to(dtype), f[source].to(dtype))
-        if scale is not None:
-            coefficient = coefficient * scale[query]
-            values = torch.nn.functional.pad(values, (0, 1), value=1.0)
-        values = coefficient.to(dtype)[:, None, None] * values
+        values = shares(coefficient, query).to(dtype)[:, None, None] * values
         return row_sum(values, None, block.ptr(), None, backend)
 
-    out = sum_blocks(moments, blocks, random)
-    if scale is not None:
-        out = out[..., :-1] / out[..., -1:].masked_fill(scale[:, None, None] == 0, 1)
-    return out.to(f.dtype)
+    return sum_blocks(integral, blocks, random).to(f.dtype)
 
 
 def _apply(kernel: Tensor, f: Tensor) -> Tensor:

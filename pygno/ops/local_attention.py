@@ -99,12 +99,13 @@ def _softmax_mean(query: Tensor, source: Tensor, quadrature: Quadrature, backend
         score, coefficient, terms = scores(i, j)
         power = score - shift[j]
         power = power.where(~is_weightless(coefficient), power.clamp(max=_MAX_WEIGHTLESS_POWER))
-        share = (coefficient * power.exp2()).to(value.dtype)
+        share = coefficient * power.exp2()  # In float64, where its huge derivatives cancel.
         messages = share * torch.cat([value[i], terms, torch.ones_like(share)], dim=-1)
         return row_sum(messages, None, block.ptr(), None, backend)
 
     total, is_empty = sum_blocks(sums, blocks, random=False), shift == -math.inf
-    return total[..., :-1].masked_fill(is_empty, 0) / total[..., -1:].masked_fill(is_empty, 1)
+    mean = total[..., :-1].masked_fill(is_empty, 0) / total[..., -1:].masked_fill(is_empty, 1)
+    return mean.to(value.dtype)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:

@@ -135,6 +135,20 @@ def test_the_core_gives_the_derivatives_and_their_gradients_of_the_reference(
         assert_close(found, results(), rtol=1e-8, atol=1e-8)
 
 
+@pytest.mark.parametrize("make", [GNOConv, LocalConv, LocalAttention])
+@pytest.mark.parametrize("distance", [0.994, 0.9989])
+def test_a_lone_source_near_the_edge_in_single_precision(backend, make, distance):
+    """Normalising cancels its mollifier, whose derivatives are huge there."""
+    layer, plain = (make(2, 2, 2, 1.0, mollifier=mollifier) for mollifier in ("bump", None))
+    plain.load_state_dict(layer.state_dict())
+    x, pos, query = torch.randn(1, 2), torch.zeros(1, 2), torch.tensor([[distance, 0]])
+    found, expected = (
+        pygno.calculus.laplacian(lambda y, f=f: f((x, x), (pos, y), torch.ones(1)), query)
+        for f in (layer, plain)
+    )
+    assert_close(found, expected, rtol=1e-3, atol=1e-3)
+
+
 def laplacian_loss(layer, points=50, dtype=torch.float64):
     torch.manual_seed(1)
     x, pos, query = (torch.rand(points, 2).to(dtype) for _ in range(3))
