@@ -86,7 +86,8 @@ def contenders(dim: int, points: int) -> Contenders:
     def step(field: Field, laplacian: Callable[[Field, Tensor], Tensor]) -> list[Tensor]:
         result = radius**2 * laplacian(lambda y: head(field(y)), query)
         loss = (result - 1).square().mean()
-        return [result, *torch.autograd.grad(loss, [*layer.parameters(), *head.parameters()])]
+        leaves = [*layer.parameters(), *head.parameters()]
+        return [result, *torch.autograd.grad(loss, leaves, materialize_grads=True)]
 
     peers = {"gather and scatter": partial(gather_scatter, layer, x, pos, edges.as_tensor())}
     if find_spec("neuralop") and find_spec("torch_scatter"):
@@ -105,10 +106,12 @@ def contenders(dim: int, points: int) -> Contenders:
 
     for name, field in peers.items():
         run = partial(step, field, nested_laplacian)
-        if (worst := max(map(error, run(), expected))) < 0.01:
+        errors = list(map(error, run(), expected))
+        if max(errors) < 0.01:
             found[name] = run
         else:
-            print(f"{name} is not timed: its results are {worst:.0%} off.", file=sys.stderr)
+            off = f"its Laplacian is {errors[0]:.1%} off, and a gradient {max(errors[1:]):.0%}"
+            print(f"{name} is not timed: {off}.", file=sys.stderr)
     return found
 
 
@@ -119,7 +122,7 @@ def error(found: Tensor, expected: Tensor) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=4000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     print(describe_machine("cpu"), HEADER, sep="\n\n")
     for dim in (2, 3):
