@@ -74,9 +74,9 @@ def _simplices(cells: dict[str, Tensor], pos: Tensor) -> Tensor:
 def _cones(name: str, cells: Tensor) -> Tensor:
     """Tetrahedra from each cell's lowest node. Sides are cut likewise, so neighbours match."""
     triangles = []
-    for sides in boundary_cells({name: torch.arange(cells.shape[1], device="cpu")[None]}).values():
+    for sides in boundary_cells({name: torch.arange(cells.shape[1])[None]}).values():
         nodes, corners = cells[:, sides], sides.shape[1]
-        turn = (nodes.argmin(2, keepdim=True) + torch.arange(corners, device="cpu")) % corners
+        turn = (nodes.argmin(2, keepdim=True) + torch.arange(corners)) % corners
         triangles += [nodes.gather(2, turn)[..., [0, k, k + 1]] for k in range(1, corners - 1)]
     bases = torch.cat(triangles, 1)
     apex = cells.amin(1)[:, None, None].expand(-1, bases.shape[1], 1)

@@ -50,7 +50,7 @@ def least_squares(
     balls: Balls, queries: Tensor, near: Rings | Nearest, dim: int, degree: int
 ) -> Iterator[Rows]:
     """Each query gets the smallest of its patches that determine the most degrees."""
-    best = torch.full([len(balls.query_pos)], -1, device="cpu")
+    best = torch.full([len(balls.query_pos)], -1)
     level_of = torch.zeros_like(best)
 
     def charts(queries: Tensor, level: int) -> Iterator[tuple[Patches, Chart, Tensor, Tensor]]:

@@ -70,9 +70,7 @@ def parts_of(data: Data, balls: Balls, query_batch: Tensor | None, is_at_nodes: 
     sources = (
         is_read.nonzero().squeeze(1).split(source_batch[is_read].bincount(minlength=count).tolist())
     )
-    queries = torch.arange(len(query_batch), device="cpu").split(
-        query_batch.bincount(minlength=count).tolist()
-    )
+    queries = torch.arange(len(query_batch)).split(query_batch.bincount(minlength=count).tolist())
     plain = balls._replace(
         source_pos=balls.source_pos.detach().cpu(), query_pos=balls.query_pos.detach().cpu()
     )

@@ -32,7 +32,7 @@ class Rings:
         self.levels, nodes = degree + 2, len(part.balls.source_pos)
         cells = scipy.sparse.vstack([_incidence(*block, nodes) for block in part.cells.items()])
         self._adjacent = (cells.T @ cells).tocsr()
-        self._centre = torch.arange(len(part.balls.query_pos), device="cpu")
+        self._centre = torch.arange(len(part.balls.query_pos))
         for sources, queries in part.samples:
             apart = queries[~torch.isin(queries, sources)] if part.is_at_nodes else queries
             if len(apart):
@@ -61,7 +61,7 @@ class Nearest:
 
     def patches(self, queries: Tensor, level: int) -> Iterator[Patches]:
         wanted = self._least * 2**level
-        is_asked = torch.zeros(len(self._part.balls.query_pos), dtype=torch.bool, device="cpu")
+        is_asked = torch.zeros(len(self._part.balls.query_pos), dtype=torch.bool)
         is_asked[queries] = True
         for tree, (sources, own) in zip(self._trees, self._part.samples, strict=True):
             for rows in filter(len, own[is_asked[own]].split(_ROWS >> level)):

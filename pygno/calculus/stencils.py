@@ -69,8 +69,8 @@ class Stencils:
         if not (balls.source_pos.isfinite().all() and balls.query_pos.isfinite().all()):
             raise ValueError("pos and query_pos must be finite.")
         self._points = balls.source_pos.detach().clone(), balls.query_pos.detach().clone()
-        parts = parts_of(data, balls, query_batch, self._is_at_nodes)
-        with recording(bool(self._followed)):
+        with torch.device("cpu"), recording(bool(self._followed)):  # Neighbours are found there.
+            parts = parts_of(data, balls, query_batch, self._is_at_nodes)
             self._assemble([x for part in parts for x in self._rows(balls, part, manifold_dim)])
 
     def _rows(self, balls: Balls, part: Part, manifold_dim: int | None) -> Iterator[Rows]:

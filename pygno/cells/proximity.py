@@ -54,7 +54,7 @@ def nearest_simplex(points: Tensor, simplices: Tensor) -> tuple[Tensor, Tensor]:
             elif len(rows):
                 descend(depth + 1, rows.repeat(2), torch.cat([2 * box, 2 * box + 1]))
 
-    descend(0, torch.arange(len(points), device="cpu"), torch.zeros_like(nearest))
+    descend(0, torch.arange(len(points)), torch.zeros_like(nearest))
     return nearest, best
 
 
@@ -95,7 +95,7 @@ def _tree(simplices: Tensor) -> tuple[list[_Boxes], Tensor]:
     """The levels of a full binary tree, and the number of the simplex in each box of the last."""
     m, k, d = simplices.shape
     depth = (m - 1).bit_length()
-    leaves = torch.arange(2**depth, device="cpu") * m // 2**depth
+    leaves = torch.arange(2**depth) * m // 2**depth
     levels = []
     for level in range(depth + 1):
         corners = simplices[leaves].view(2**level, -1, d)

@@ -38,12 +38,12 @@ def tangent_stars(points: np.ndarray) -> tuple[Stars, np.ndarray]:
     n, d = points.shape
     tree = KDTree(points)
     axes, spread = np.empty((n, d, d)), np.empty((n, d))
-    has_plane, todo = np.zeros(n, dtype=bool), np.arange(n)
+    has_plane, pending = np.zeros(n, dtype=bool), np.arange(n)
     found = []
     sizes = sorted({min(k, n - 1) for k in _NEIGHBOURS})
     for k in sizes:
         is_open = np.zeros(n, dtype=bool)
-        for rows in np.array_split(todo, len(todo) * k // _CHUNK + 1):
+        for rows in np.array_split(pending, len(pending) * k // _CHUNK + 1):
             distance, near = tree.query(points[rows], k + 1)
             offset = points[near] - points[rows, None]
             new = ~has_plane[rows]
@@ -60,7 +60,7 @@ def tangent_stars(points: np.ndarray) -> tuple[Stars, np.ndarray]:
             is_open[rows] = ~(has_plane[rows] & (angle > 2 * np.pi - 1e-6)) & (k < sizes[-1])
             corners = np.column_stack([rows[row], near[row[:, None], pair + 1]])
             found.append([part[~is_open[rows[row]]] for part in (corners, edges, centre)])
-        todo = np.flatnonzero(is_open)
+        pending = np.flatnonzero(is_open)
     thickness = np.linalg.norm(spread[:, 2:], axis=1) / np.maximum(spread[:, 1], 1e-300)
     return Stars(*map(np.concatenate, zip(*found, strict=True))), thickness
 

@@ -15,6 +15,7 @@ from pygno.nn import (
     GNOConv,
     GroupNorm,
     InstanceNorm,
+    Interpolate,
     KernelAverage,
     LayerNorm,
     LinearAttention,
@@ -58,6 +59,12 @@ class PoolAndBack(nn.Module):
         return self.pool.unpool(self.layer(*coarse), coarse, pos, batch)
 
 
+class InterpolateBeside(Interpolate):
+    def forward(self, x, pos, quad_weight, batch=None):
+        batches = None if batch is None else (batch, batch)
+        return super().forward(x, (pos, 0.9 * pos + 0.05), quad_weight, batches)
+
+
 def transformer(mixer, **options):
     return AsLayer(TransformerNO(3, 2, 2, channels=8, heads=2, depth=1, mixer=mixer, **options))
 
@@ -83,6 +90,7 @@ LAYERS = {
     "pool and back": PoolAndBack,
     "derivative": lambda: DiffConv(3, 2, 2, order=2, length=0.1, bias=True),
     "periodic derivative": lambda: DiffConv(3, 2, 2, period=(1, None)),
+    "interpolate": lambda: InterpolateBeside(3),
     "attention": lambda: Attention(6, 2),
     "rotary attention": lambda: Attention(10, 2, rotary=RotaryEncoding(2, 1)),
     "galerkin": lambda: LinearAttention(6, 2),
@@ -126,7 +134,7 @@ def assert_same(actual, expected):
 
 
 def test_splitting_a_point_changes_nothing(backend, layer):
-    if isinstance(layer, DiffConv):
+    if isinstance(layer, DiffConv | Interpolate):
         pytest.skip("reads point values")
     x, pos, weight = sample(layer)
     index = torch.cat([torch.arange(80), torch.arange(0, 80, 3)])
