@@ -47,4 +47,8 @@ def segment_reduce(src: Tensor, ptr: Tensor, reduce: str) -> Tensor:
     """The values alone: torch-scatter's second derivatives are silently wrong."""
     import torch_scatter
 
-    return torch_scatter.segment_csr(src.detach(), ptr, reduce=reduce)
+    out = torch_scatter.segment_csr(src.detach(), ptr, reduce=reduce)
+    if reduce == "max":  # Its maximum starts at the lowest finite number, not at -inf.
+        counted = torch_scatter.segment_csr((src != -torch.inf).to(src.dtype), ptr, reduce="sum")
+        out = out.masked_fill(counted == 0, -torch.inf)
+    return out
