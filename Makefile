@@ -14,8 +14,9 @@ install: $(VENV)/.installed
 demo: install
 	$(VENV)/bin/pygno demo
 
+# Two processes share the cores, so idle OpenMP threads must sleep, not spin.
 test: lint
-	$(VENV)/bin/pytest
+	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(VENV)/bin/ruff check
