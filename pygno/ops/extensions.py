@@ -43,12 +43,16 @@ def nearby_pairs(balls: Balls, source_batch: Tensor, query_batch: Tensor) -> tup
     return source, query
 
 
-def segment_reduce(src: Tensor, ptr: Tensor, reduce: str) -> Tensor:
+def row_sum(src: Tensor, ptr: Tensor) -> Tensor:
     """The values alone: torch-scatter's second derivatives are silently wrong."""
     import torch_scatter
 
-    out = torch_scatter.segment_csr(src.detach(), ptr, reduce=reduce)
-    if reduce == "max":  # Its maximum starts at the lowest finite number, not at -inf.
-        counted = torch_scatter.segment_csr((src != -torch.inf).to(src.dtype), ptr, reduce="sum")
-        out = out.masked_fill(counted == 0, -torch.inf)
-    return out
+    return torch_scatter.segment_sum_csr(src.detach(), ptr)
+
+
+def row_max(src: Tensor, ptr: Tensor) -> Tensor:
+    """torch-scatter's maximum is never ``-inf``, so rows with nothing larger are set to it."""
+    import torch_scatter
+
+    largest, _ = torch_scatter.segment_max_csr(src, ptr)
+    return largest.masked_fill(row_sum((src != -torch.inf).to(src.dtype), ptr) == 0, -torch.inf)

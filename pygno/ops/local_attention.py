@@ -84,11 +84,11 @@ def _softmax_mean(query: Tensor, source: Tensor, quadrature: Quadrature, backend
         return coefficient.abs() < torch.finfo(torch.float64).tiny
 
     def largest(block: Block) -> Tensor:
-        (score, coefficient, _), ptr = scores(*block.edges()), block.ptr()
+        score, coefficient, _ = scores(*block.edges())
         power = (score + coefficient.abs().log2()).masked_fill(
             is_weightless(coefficient), -math.inf
         )
-        return row_max(power, ptr, backend).masked_fill(ptr.diff()[:, None, None] == 0, -math.inf)
+        return row_max(power, block.ptr(), backend)
 
     with torch.no_grad():
         shift = functools.reduce(torch.maximum, map(largest, blocks))

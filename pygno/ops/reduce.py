@@ -33,13 +33,13 @@ def edge_dot(x: Tensor, y: Tensor, ptr: Tensor, index: Tensor, backend: str) -> 
 
 
 def row_max(x: Tensor, ptr: Tensor, backend: str) -> Tensor:
-    """The largest entries of each segment of ``x``, as constants. An empty one is arbitrary."""
+    """The largest entries of each segment of ``x``, as constants; ``-inf`` for an empty one."""
     x = x.detach()
     if _has_kernel(x, backend):
         return _row_max(x, ptr, backend)
     rows = rows_of(ptr, x.shape[0])[:, None, None].expand_as(x)
-    out = x.new_zeros(ptr.shape[0] - 1, *x.shape[1:])
-    return out.scatter_reduce(0, rows, x, "amax", include_self=False)
+    out = x.new_full((ptr.shape[0] - 1, *x.shape[1:]), -torch.inf)
+    return out.scatter_reduce(0, rows, x, "amax")
 
 
 def _has_kernel(x: Tensor, backend: str) -> bool:
@@ -66,7 +66,7 @@ def _row_sum(
     x: Tensor, weight: Tensor | None, ptr: Tensor, index: Tensor | None, backend: str
 ) -> Tensor:
     if backend == "extensions":
-        return extensions.segment_reduce(_messages(x, weight, index), ptr, "sum")
+        return extensions.row_sum(_messages(x, weight, index), ptr)
     out = _per_row(x, ptr)
     weight = None if weight is None else weight.contiguous()
     native.call("row_sum", x.device, _core_graph(ptr, index), x.contiguous(), weight, out)
@@ -76,7 +76,7 @@ def _row_sum(
 @torch.library.custom_op("pygno::row_max", mutates_args=())
 def _row_max(x: Tensor, ptr: Tensor, backend: str) -> Tensor:
     if backend == "extensions":
-        return extensions.segment_reduce(x, ptr, "max")
+        return extensions.row_max(x, ptr)
     out = _per_row(x, ptr)
     native.call("row_max", x.device, _core_graph(ptr, None), x.contiguous(), out)
     return out

@@ -17,6 +17,8 @@ from pygno.ops import (
     segment_sum,
     to_csr,
 )
+from pygno.ops.backend import backend_for
+from pygno.ops.reduce import row_max
 
 lengths = st.lists(st.sampled_from([0, 0, 1, 2, 7, 300]), max_size=8)
 shapes = st.sampled_from([(), (1,), (3,), (16,), (37,), (2, 9), (0,)])
@@ -70,6 +72,13 @@ def test_empty_segment(backend, dtype):
 def test_half_precision_is_summed_in_float32(backend, dtype):
     out = segment_sum(torch.ones(4096, dtype=dtype), torch.tensor([0, 4096]))
     assert (out.dtype, out.item()) == (dtype, 4096)
+
+
+def test_the_maximum_of_nothing_is_minus_infinity(backend):
+    lowest = torch.finfo(torch.float32).min
+    x = torch.tensor([-math.inf, -math.inf, lowest, -3, -2]).view(-1, 1, 1)
+    out = row_max(x, torch.tensor([0, 2, 2, 3, 5]), backend_for(x))
+    assert out.flatten().tolist() == [-math.inf, -math.inf, lowest, -2]
 
 
 def test_softmax_of_extreme_scores(backend):
