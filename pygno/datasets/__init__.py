@@ -1,5 +1,6 @@
-"""Meshes and data that pygno generates itself."""
+"""Data sets for PyG: solved problems, folders of mesh files, and arrays in memory."""
 
 from pygno.datasets.airfoil import airfoil_mesh
+from pygno.datasets.generated import Darcy, Elasticity
 
-__all__ = ["airfoil_mesh"]
+__all__ = ["Darcy", "Elasticity", "airfoil_mesh"]
