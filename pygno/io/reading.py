@@ -1,17 +1,24 @@
 """Sends a file to the reader of its format, and turns every failure into a ``MeshError``."""
 
 import codecs
+import contextlib
 import numbers
 import os
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
+import numpy as np
 import torch
 
 from pygno.data import MeshData
-from pygno.io.contents import Contents, MeshError, Unreadable
-from pygno.io.formats import describe_fault, format_of
+from pygno.io.contents import Contents, MeshError, Steps, Unreadable
+from pygno.io.formats import describe_fault, format_of, suffix_of
 from pygno.io.importing import check_options, to_data, warn_of
 from pygno.io.native import restore
+
+SERIES_SUFFIXES = (".pvd", ".xdmf", ".xmf", ".msh")
 
 
 def read(
@@ -55,20 +62,59 @@ def read(
     return data
 
 
+def read_series(
+    path: str | os.PathLike[str],
+    *,
+    dtype: torch.dtype = torch.float32,
+    dim: int | None = None,
+    center: bool = False,
+) -> MeshData:
+    """All time steps of a file on one fixed mesh, with its fields as ``[n, steps, ...]``.
+
+    Cell fields are ``[m, steps, ...]``. The options are those of :func:`read`.
+    """
+    check_options(dtype, dim)
+    file = Path(path)
+    try:
+        with _reader_of(file) as reader:
+            steps = reader.read(file) if suffix_of(file) in SERIES_SUFFIXES else []
+            if not steps:
+                raise Unreadable(f"it holds no time series. {', '.join(SERIES_SUFFIXES)} can.")
+            contents = _stack(steps)
+        _check_points(contents, file)
+        data = to_data(contents, dtype, dim, center)
+    except (ValueError, TypeError, MemoryError) as error:
+        raise MeshError(f"{file}: {error}") from error
+    warn_of(contents.notes, file)
+    return data
+
+
 def parse(file: Path, step: int | None = None) -> Contents | MeshData:
     """What a file holds at one step. Only pygno's own format holds a finished ``MeshData``."""
-    if not file.is_file():
-        raise ValueError("this is not a file." if file.exists() else "there is no such file.")
-    reader = format_of(file)
-    if file.stat().st_size == 0:
-        raise ValueError("the file is empty.")
-    try:
+    with _reader_of(file) as reader:
         found = reader.read(file)
         steps = found if isinstance(found, list) else [lambda: found]
         chosen = -1 if step is None else step
         if not -len(steps) <= chosen < len(steps):
             raise Unreadable(f"step={chosen} is out of range: it has {len(steps)} time step(s).")
         contents = steps[chosen]()
+    if isinstance(contents, Contents):
+        _check_points(contents, file)
+        if step is None and len(steps) > 1:
+            contents.notes.append(f"this is the last of {len(steps)} time steps. Choose with step=")
+    return contents
+
+
+@contextlib.contextmanager
+def _reader_of(file: Path) -> Iterator[ModuleType]:
+    """The module that reads a file. Whatever fails while it is in use becomes a ``ValueError``."""
+    if not file.is_file():
+        raise ValueError("this is not a file." if file.exists() else "there is no such file.")
+    reader = format_of(file)
+    if file.stat().st_size == 0:
+        raise ValueError("the file is empty.")
+    try:
+        yield reader
     except OSError as error:
         raise ValueError(f"{error}.") from error
     except ModuleNotFoundError as error:
@@ -77,12 +123,49 @@ def parse(file: Path, step: int | None = None) -> Contents | MeshData:
         damaged = f"it is damaged, or is not valid {reader.FORMAT} ({describe_fault(error)})."
         cause = str(error) if isinstance(error, Unreadable) else damaged
         raise ValueError(cause + _hint(file)) from error
-    if isinstance(contents, Contents):
-        if contents.points.size == 0:
-            raise ValueError(f"it holds no points. Is it really {reader.FORMAT}?{_hint(file)}")
-        if step is None and len(steps) > 1:
-            contents.notes.append(f"this is the last of {len(steps)} time steps. Choose with step=")
-    return contents
+
+
+def _check_points(contents: Contents, file: Path) -> None:
+    if contents.points.size == 0:
+        raise ValueError(f"it holds no points. Is it really {format_of(file).FORMAT}?{_hint(file)}")
+
+
+def _stack(steps: Steps) -> Contents:
+    """The mesh of the first step, with time as the second axis of its fields."""
+    history: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
+    for number, step in enumerate(steps):
+        now = step()
+        now.masks_to_groups()
+        if number == 0:
+            series = Contents(now.points, now.cells, groups=dict(now.groups))
+        _check_fixed(series, now, number)
+        series.notes += now.notes
+        for place in ("point_fields", "cell_fields"):
+            for name, values in getattr(now, place).items():
+                history[place, name].append(values)
+    for (place, name), values in history.items():
+        if (place, name) == ("point_fields", "quad_weight"):  # part of a cloud's geometry
+            series.point_fields[name] = values[0]
+        elif _is_complete(values, len(steps)):
+            getattr(series, place)[name] = np.stack(values, axis=1)
+        else:
+            series.leave_out([name], "it is missing at some steps, or changes its shape")
+    return series
+
+
+def _is_complete(values: list[np.ndarray], steps: int) -> bool:
+    # Gmsh's steps fill one Contents, so a field that a step lacks is the last step's very array.
+    is_stale = 1 < len(set(map(id, values))) < steps
+    return len(values) == steps and not is_stale and len({v.shape for v in values}) == 1
+
+
+def _check_fixed(first: Contents, now: Contents, number: int) -> None:
+    same_nodes = np.array_equal(first.points, now.points, equal_nan=True)
+    if not (same_nodes and all(map(torch.equal, first.cells, now.cells))):
+        raise Unreadable(
+            f"its {'cells' if same_nodes else 'nodes'} change at step {number}, but a series needs "
+            "one fixed mesh. Read each step alone, with step=."
+        )
 
 
 def _hint(file: Path) -> str:

@@ -1,0 +1,88 @@
+"""Which of the files in a solver's folder are the samples."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+from pygno.datasets.cache import is_cache_entry
+from pygno.datasets.companions import companions
+from pygno.io.formats import SUFFIXES, suffix_of
+from pygno.io.reading import SERIES_SUFFIXES
+
+# These suffixes also serve for logs and settings. Each counts only if there is no lower rank.
+_DOUBT = {".xyz": 1, ".pts": 1, ".csv": 2, ".tsv": 2, ".dat": 2, ".xml": 2, ".txt": 3}
+_NOTES = re.compile(
+    r"(?i)(readme|licen[cs]e|notes?|logs?|residuals?|history|metadata|requirements)(?![a-z])"
+)
+
+
+def mesh_files(
+    root: str | os.PathLike[str], pattern: str = "*", *, series: bool = False
+) -> list[Path]:
+    """One absolute path for each sample among the matches of a glob, in natural order."""
+    folder = Path(root).expanduser().absolute()
+    if not folder.is_dir():
+        fault = "is a file: give its folder" if folder.exists() else "does not exist"
+        raise ValueError(f"The folder {folder} {fault}.")
+    files = [file for file in _matches(folder, pattern) if _may_be_mesh(file, series)]
+    # TetGen's two files name each other, and one of them must stay.
+    parts = set().union(*(companions(file) for file in files if suffix_of(file) != ".node"))
+    files = [file for file in files if file.resolve() not in parts]
+    if not files:
+        suffixes = " ".join(SERIES_SUFFIXES if series else SUFFIXES)
+        raise ValueError(
+            f"{folder} has no {'time series' if series else 'mesh files'} that match "
+            f'pattern={pattern!r}. To search its subfolders, give pattern="**/*". The suffixes '
+            f"that count are {suffixes}."
+        )
+    least = min(map(_doubt, files))
+    # A link such as latest.vtu gives way to the file that it points to.
+    files = sorted((f for f in files if _doubt(f) == least), key=lambda f: (not f.is_symlink(), f))
+    files = list({file.resolve(): file for file in files}.values())
+    _check_one_format(files, folder, pattern)
+    return sorted(files, key=_natural)
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    """With the suffix in either case, and nothing hidden unless the pattern spells it out."""
+    if not isinstance(pattern, str) or not Path(pattern).parts or Path(pattern).is_absolute():
+        raise ValueError(f'pattern must be a glob below root, such as "*.vtu", not {pattern!r}.')
+    glob = re.sub(
+        r"(?<=\.)\w+$", lambda end: "".join(f"[{c.lower()}{c.upper()}]" for c in end[0]), pattern
+    )
+    named = Path(pattern).parts
+    return [
+        path
+        for path in folder.glob(f"{glob}/*" if named[-1] == "**" else glob)
+        if all(part in named or part[0] != "." for part in path.relative_to(folder).parts)
+    ]
+
+
+def _may_be_mesh(file: Path, series: bool) -> bool:
+    if suffix_of(file) not in (SERIES_SUFFIXES if series else SUFFIXES):
+        return False
+    is_note = _doubt(file) > 1 and _NOTES.match(file.name)
+    return not (is_note or is_cache_entry(file) or file.is_dir())
+
+
+def _doubt(file: Path) -> int:
+    return _DOUBT.get(suffix_of(file), 0)
+
+
+def _check_one_format(files: list[Path], folder: Path, pattern: str) -> None:
+    """Whatever their names, ``mesh.msh`` and ``result.vtu`` may be one simulation."""
+    counts = Counter(map(suffix_of, files)).most_common()
+    if len(counts) > 1:
+        listed = ", ".join(f"{count} {suffix}" for suffix, count in counts)
+        example = Path(pattern).with_name("*").as_posix() if Path(pattern).stem == "*" else "*"
+        raise ValueError(
+            f"{folder} has files of several formats ({listed}), which may hold the same "
+            f'simulations. Choose one, as in pattern="{example}{counts[0][0]}".'
+        )
+
+
+def _natural(file: Path) -> tuple[list[list[str | int]], Path]:
+    """Numbers by their value, so that 2 comes before 10."""
+    runs = (re.split(r"(\d+)", part.casefold()) for part in file.with_suffix("").parts)
+    return [[int(text) if i % 2 else text for i, text in enumerate(run)] for run in runs], file
