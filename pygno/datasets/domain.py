@@ -51,7 +51,7 @@ class Domain:
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> Self:
-        count = rng.integers(1, 4)
+        count = int(rng.integers(1, 4))
         while True:
             a = rng.uniform(0.09, 0.16, count)
             b = rng.uniform(np.maximum(0.07, 0.6 * a), a)

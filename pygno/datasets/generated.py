@@ -42,7 +42,7 @@ class _Generated(Dataset, abc.ABC):
         cache: str | os.PathLike[str] | None = None,
         transform: Callable[[MeshData], Any] | None = None,
     ) -> None:
-        if not (isinstance(grading, numbers.Real) and 1 <= float(grading) <= _MOST_GRADING):
+        if not (isinstance(grading, float | numbers.Real) and 1 <= grading <= _MOST_GRADING):
             raise ValueError(
                 "grading is the ratio of the largest cell width to the smallest, and must be "
                 f"from 1 to {_MOST_GRADING}, not {grading!r}."
