@@ -12,7 +12,7 @@ WERROR := $(if $(CI),ON,OFF)
 install: $(VENV)/.installed
 
 demo: install
-	$(VENV)/bin/pygno demo
+	$(VENV)/bin/pygno demo --train
 
 # Two processes share the cores, so idle OpenMP threads must sleep, not spin.
 test: lint
@@ -61,7 +61,7 @@ $(VENV)/.tools: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.tools CMakeLists.txt $(NATIVE)
-	$(INSTALL) --no-build-isolation --editable . \
+	$(INSTALL) --no-build-isolation --editable ".[train]" \
 		-Cbuild-dir=build/release -Ccmake.define.PYGNO_WERROR=$(WERROR)
 	touch $@
 

@@ -1,12 +1,13 @@
 """Neural operators on arbitrary meshes and point clouds, for PyTorch Geometric."""
 
-from pygno import calculus, losses, models, nn, ops, testing, transforms
+from pygno import calculus, datasets, losses, models, nn, ops, testing, training, transforms
 from pygno.data import MeshData
 from pygno.io import MeshError, from_meshio, from_pyvista, from_trimesh, read, write
 from pygno.ops import radius_graph, use_backend
 from pygno.plotting import plot
 from pygno.quadrature import from_cells, from_points
 from pygno.refinement import radius_study, refinement_study
+from pygno.training import load_model
 
 __version__ = "0.1.0"
 
@@ -14,11 +15,13 @@ __all__ = [
     "MeshData",
     "MeshError",
     "calculus",
+    "datasets",
     "from_cells",
     "from_meshio",
     "from_points",
     "from_pyvista",
     "from_trimesh",
+    "load_model",
     "losses",
     "models",
     "nn",
@@ -29,6 +32,7 @@ __all__ = [
     "read",
     "refinement_study",
     "testing",
+    "training",
     "transforms",
     "use_backend",
     "write",

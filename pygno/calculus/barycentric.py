@@ -17,7 +17,7 @@ from pygno.quadrature.linear import linear_cells, surface_triangles
 def barycentric(balls: Balls, part: Part) -> Iterator[Rows]:
     """A query takes its nearest simplex. A node takes the mean over those around it, by size."""
     pos, device = part.balls.source_pos, balls.source_pos.device
-    meshed = _solid(_simplices(part.cells, pos), pos) if part.cells else None
+    meshed = _solid(as_simplices(part.cells, pos), pos) if part.cells else None
     for sources, queries in part.samples:
         if meshed is None:
             simplices = sources[triangulate(pos[sources])]
@@ -62,7 +62,8 @@ def _solid(simplices: Tensor, pos: Tensor) -> Tensor:
     return simplices[(heights > 1e-12 * edges.norm(dim=1)).all(1)]
 
 
-def _simplices(cells: dict[str, Tensor], pos: Tensor) -> Tensor:
+def as_simplices(cells: dict[str, Tensor], pos: Tensor) -> Tensor:
+    """Cells of one dimension as lines, triangles or tetrahedra between the same nodes."""
     linear = linear_cells(cells, pos)
     if "line" in linear:
         return linear["line"]

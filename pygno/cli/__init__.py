@@ -23,7 +23,7 @@ def main(args: Sequence[str] | None = None) -> None:
             status = app(args, prog_name="pygno", standalone_mode=False)
     except (typer.Abort, KeyboardInterrupt):
         status = 130
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError, ModuleNotFoundError) as error:
         _say("error", str(error) or type(error).__name__)
         status = 1
     except Exception as error:

@@ -1,7 +1,7 @@
 """The commands and their flags."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 import typer
@@ -12,9 +12,17 @@ from pygno.cli.demo import run_demo
 from pygno.cli.doctor import diagnose, show_diagnosis
 from pygno.cli.info import describe, show_description
 from pygno.cli.refine import default_radii, show_radii, study_gno
+from pygno.cli.train import names_in, options_in, show_run, train_with_bar
+from pygno.cli.use import predict_files, read_for, show_evaluation, study_model
 from pygno.data import MeshData
+from pygno.refinement import RadiusReport
+from pygno.training.examples import in_folder
+from pygno.training.extra import require
+from pygno.training.presets import MODELS
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+DEFAULTS: Any = pygno.training.train.__kwdefaults__
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A mesh or point cloud.")]
 Radii = Annotated[
@@ -27,6 +35,9 @@ Radii = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder of solved meshes.")]
+Pattern = Annotated[str, typer.Option(metavar="GLOB", help="Which files of the folder to take.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that pygno train wrote.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -57,10 +68,14 @@ def info(file: File, radius: Radii = None, json: Json = False) -> None:
 def refine(
     file: File,
     radius: Radii = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Study this trained model instead.")
+    ] = None,
     tol: Annotated[float, typer.Option(help="The largest acceptable relative error.")] = 0.05,
     levels: Annotated[int, typer.Option(min=2, help="How often the cells are halved.")] = 3,
     max_nodes: Annotated[
-        int | None, typer.Option(min=1, help="The most nodes of a refined mesh (400,000).")
+        int | None,
+        typer.Option(min=1, help="The most nodes of a refined mesh (400,000; fewer with --model)."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the layer and the study.")] = 0,
     plot: Annotated[
@@ -73,23 +88,114 @@ def refine(
         from pygno.plotting.saving import check_figure_path
 
         check_figure_path(plot)
-    data = _read(file)
+    if model is not None and radius:
+        raise ValueError("a trained model has its own radii. Leave out --radius or --model.")
+    surrogate = None if model is None else pygno.load_model(model)
+    data = _read(file) if surrogate is None else read_for(surrogate, file)
+    options: dict[str, Any] = {"levels": levels, "max_nodes": max_nodes, "seed": seed}
     with console.working("Refining"):
-        report = study_gno(
-            data,
-            radius or default_radii(data),
-            tol=tol,
-            levels=levels,
-            max_nodes=max_nodes,
-            seed=seed,
+        report = (
+            study_gno(data, radius or default_radii(data), tol=tol, **options)
+            if surrogate is None
+            else study_model(surrogate, data, **options)
         )
     if plot is not None:
         report.plot(plot)
     if json:
         console.print_json(report.to_dict())
-    else:
+    elif isinstance(report, RadiusReport):
         console.say(f"{file}: {len(data.pos):,} nodes, under a mollified GNOConv", style="bold")
         show_radii(report)
+    else:
+        print(report)
+
+
+@app.command()
+def train(
+    folder: Folder,
+    targets: Annotated[str, typer.Option(metavar="U,V", help="The fields to predict.")],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The folder for the model.")],
+    inputs: Annotated[
+        str, typer.Option(metavar="A,B", help="The fields to read, besides the coordinates.")
+    ] = "",
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help=f"One of {', '.join(MODELS)}.")
+    ] = DEFAULTS["model"],
+    max_seconds: Annotated[
+        float | None, typer.Option(metavar="S", help="How long to train (600).")
+    ] = None,
+    max_steps: Annotated[int | None, typer.Option(min=1, help="How many steps to train.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint.")] = False,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="An argument of the model. Repeat for more."),
+    ] = None,
+    pattern: Pattern = "*",
+    validation: Annotated[
+        float, typer.Option(help="The share of the files to hold out.")
+    ] = DEFAULTS["validation"],
+    batch_size: Annotated[int, typer.Option(help="The meshes in a step.")] = DEFAULTS["batch_size"],
+    learning_rate: Annotated[float, typer.Option(help="The highest.")] = DEFAULTS["learning_rate"],
+    max_points: Annotated[
+        int, typer.Option(help="Thin larger meshes to this in each step.")
+    ] = DEFAULTS["max_points"],
+    curriculum: Annotated[
+        bool, typer.Option("--curriculum", help="Go from few points to all of them.")
+    ] = False,
+    rollout: Annotated[
+        int | None,
+        typer.Option(metavar="K", help="The files are time series: train on K steps in a row."),
+    ] = None,
+    noise: Annotated[float, typer.Option(help="Added to the start of a rollout.")] = 0.0,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the split, weights and batches.")] = 0,
+) -> None:
+    """Train a surrogate on a folder of simulations."""
+    surrogate = train_with_bar(
+        in_folder(folder, pattern, is_series=rollout is not None),
+        out,
+        inputs=names_in(inputs),
+        targets=names_in(targets),
+        model=model,
+        options=options_in(option or []),
+        max_seconds=max_seconds,
+        max_steps=max_steps,
+        resume=resume,
+        validation=validation,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        max_points=max_points,
+        curriculum=curriculum,
+        rollout=rollout,
+        noise=noise,
+        seed=seed,
+    )
+    show_run(out, surrogate)
+
+
+@app.command()
+def evaluate(run: Run, folder: Folder, pattern: Pattern = "*", json: Json = False) -> None:
+    """Show a trained model's relative L2 errors on a folder of simulations."""
+    model = pygno.load_model(run)
+    files = in_folder(folder, pattern, model._config.is_series, model.dim)
+    with console.working("Evaluating"):
+        evaluation = pygno.training.evaluate(model, files)
+    if json:
+        console.print_json(evaluation.to_dict())
+    else:
+        show_evaluation(evaluation)
+
+
+@app.command()
+def predict(
+    run: Run,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Meshes with the inputs.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="The time steps to go on, if the model takes any (1).")
+    ] = None,
+) -> None:
+    """Write each mesh again, with a field NAME_pred for each target."""
+    predict_files(pygno.load_model(run), files, out, steps)
 
 
 @app.command()
@@ -97,9 +203,19 @@ def demo(
     plot: Annotated[Path, typer.Option(metavar="PNG", help="Where to save the figure.")] = Path(
         "refinement.png"
     ),
+    train: Annotated[
+        bool, typer.Option("--train", help="Then train a model, and save surrogate.png there too.")
+    ] = False,
+    max_seconds: Annotated[float, typer.Option(metavar="S", help="How long to train.")] = 60,
 ) -> None:
     """Refine an airfoil mesh under GNOConv and under three ordinary graph layers."""
+    if train:
+        require("lightning", "safetensors", "skfem")
     run_demo(plot)
+    if train:
+        from pygno.cli.demo_training import run_training_demo
+
+        run_training_demo(plot.with_name("surrogate.png"), max_seconds)
 
 
 @app.command()

@@ -2,11 +2,12 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -46,6 +47,25 @@ def working(message: str) -> Iterator[None]:
     console = Console(stderr=True)
     with console.status(_text(message)) if console.is_terminal else contextlib.nullcontext():
         yield
+
+
+@contextlib.contextmanager
+def progress(message: str) -> Iterator[Callable[[float, str], None]]:
+    """A function that shows a share and a message: as a bar, or in a log as each new message."""
+    console, shown = Console(stderr=True), message
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
+    task = bar.add_task(message, total=None)
+
+    def show(share: float, message: str) -> None:
+        nonlocal shown
+        bar.update(task, total=1, completed=share, description=message)
+        if message != shown and not console.is_terminal:
+            say(f"{share:4.0%}  {message}")
+        shown = message
+
+    with bar if console.is_terminal else contextlib.nullcontext():
+        yield show
 
 
 def _text(value: str, style: str = "") -> Text:

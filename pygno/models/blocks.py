@@ -1,11 +1,13 @@
-"""The parts of a transformer."""
+"""The parts that models are made of."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
+from pygno.nn import GNOConv, SpectralConv
 from pygno.nn.layer import Layer
-from pygno.ops.geometry import Points
+from pygno.ops.geometry import Period, Points, split
 from pygno.ops.samples import can_read
 from pygno.ops.search import MAX_EDGES, radius_graph
 
@@ -13,12 +15,28 @@ from pygno.ops.search import MAX_EDGES, radius_graph
 class Geometry:
     """The arguments of a layer call after ``x``. Local layers of one radius share one search."""
 
-    def __init__(self, pos: Points, quad_weight: Tensor, batch: Points | None) -> None:
-        self.pos, self.quad_weight, self.batch = pos, quad_weight, batch
+    def __init__(
+        self, pos: Points, quad_weight: Tensor, batch: Points | None, **options: Any
+    ) -> None:
+        self.pos, self.quad_weight, self.batch, self.options = pos, quad_weight, batch, options
         self._graphs: dict[Any, Tensor] = {}
 
+    def toward(self, pos: Tensor, batch: Tensor | None) -> "Geometry":
+        """From these points to other ones. Without ``batch``, both hold the one sample 0."""
+        own = self.batch
+        if own is None and batch is not None:
+            own = batch.new_zeros(len(self.quad_weight))
+        samples: Any = None if batch is None else (own, batch)
+        return Geometry((split(self.pos, "pos")[0], pos), self.quad_weight, samples)
+
     def apply(self, layer: nn.Module, x: Points) -> Tensor:
-        return layer(x, self.pos, self.quad_weight, self.batch, self._graph(layer))
+        graph = self._graph(layer)
+        return layer(x, self.pos, self.quad_weight, self.batch, graph, **self.options)
+
+    def through(self, blocks: Iterable[nn.Module], x: Tensor) -> Tensor:
+        for block in blocks:
+            x = block(x, self)
+        return x
 
     def _graph(self, layer: nn.Module) -> Tensor | None:
         radius, period = getattr(layer, "radius", None), getattr(layer, "period", None)
@@ -48,6 +66,32 @@ class Block(nn.Module):
             values = self.norm(source), nn.functional.layer_norm(x, x.shape[-1:])
         x = x + geometry.apply(self.mixer, values)
         return x + self.mlp(x)
+
+
+def ball_block(
+    channels: int, dim: int, radius: float, hidden: Sequence[int], period: Period
+) -> Block:
+    """A block whose mixer is a kernel integral, twice differentiable in its queries."""
+    mixer = GNOConv(
+        channels, channels, dim, radius, hidden=hidden, mollifier="octic", period=period
+    )
+    return Block(mixer, channels)
+
+
+def spectral_blocks(
+    depth: int,
+    channels: int,
+    modes: int | Sequence[int],
+    size: Sequence[float],
+    padding: Sequence[float],
+) -> nn.ModuleList:
+    """The blocks of a Fourier neural operator."""
+    return nn.ModuleList(
+        Block(
+            SpectralConv(channels, channels, len(size), modes, size=size, padding=padding), channels
+        )
+        for _ in range(depth)
+    )
 
 
 def mlp(inputs: int, channels: int) -> nn.Sequential:

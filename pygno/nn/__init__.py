@@ -15,9 +15,10 @@ from pygno.nn.local_conv import LocalConv
 from pygno.nn.mollifier import Mollifier
 from pygno.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
 from pygno.nn.patch_attention import PatchAttention
-from pygno.nn.pooling import KernelAverage, Pool
+from pygno.nn.pooling import KernelAverage, Pool, SmoothPool
 from pygno.nn.radii import MultiRadius, VaryingRadius
 from pygno.nn.slice_attention import SliceAttention
+from pygno.nn.spectral_conv import SpectralConv
 from pygno.nn.stencil_layers import DiffConv, Interpolate
 
 __all__ = [
@@ -43,5 +44,7 @@ __all__ = [
     "RotaryEncoding",
     "SinusoidalEncoding",
     "SliceAttention",
+    "SmoothPool",
+    "SpectralConv",
     "VaryingRadius",
 ]

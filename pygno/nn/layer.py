@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import torch
@@ -11,6 +12,9 @@ from torch_geometric.nn.inits import reset
 from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Points, make_balls, split
 from pygno.ops.samples import Samples, can_read
+
+Bounds = tuple[float | Sequence[float], float | Sequence[float]]
+"""The corners ``(low, high)`` of a box, each one number or one for each axis."""
 
 
 class Layer(torch.nn.Module):
@@ -158,6 +162,22 @@ def per_axis(value: Any, dim: int, name: str) -> list[Any]:
     if len(values) != dim:
         raise ValueError(f"{name} must be one number, or one for each of {dim} axes, not {value}.")
     return values
+
+
+def check_bounds(
+    bounds: Bounds, periods: Sequence[float]
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The two corners. Along a periodic axis the box is one period long."""
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        raise ValueError(f"bounds must be a pair of corners (low, high), not {bounds!r}.")
+    low, high = (per_axis(corner, len(periods), "each corner of bounds") for corner in bounds)
+    if all(isinstance(end, Real) for end in low + high):
+        high = [
+            a + length if length else b for a, b, length in zip(low, high, periods, strict=True)
+        ]
+        if all(-math.inf < a < b < math.inf for a, b in zip(low, high, strict=True)):
+            return tuple(map(float, low)), tuple(map(float, high))
+    raise ValueError(f"bounds must be finite corners (low, high) with low < high, not {bounds!r}.")
 
 
 def check_weights(quad_weight: Any, pos: Tensor) -> Tensor:

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 
 import torch
 from torch import Tensor, nn
 
 from pygno.nn.heads import MultiHead, by_head, by_point
-from pygno.nn.layer import GlobalLayer, check_count, check_dim, per_axis
+from pygno.nn.layer import Bounds, GlobalLayer, check_bounds, check_count, check_dim, per_axis
 from pygno.nn.slice_attention import FAINT
 from pygno.ops.attention import softmax_attention
 from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Period, Points, check_period
 from pygno.ops.samples import Samples, can_read
 
-Corner = float | Sequence[float]
 Windows = list[tuple[Tensor, Tensor]]
 """For each of the 2^dim patches around the points: its number ``[n]`` and its window ``[n, 1]``."""
 
@@ -54,7 +52,7 @@ class PatchAttention(MultiHead, GlobalLayer):
         dim: int,
         *,
         patches: int | Sequence[int] = 8,
-        bounds: tuple[Corner, Corner] = (0.0, 1.0),
+        bounds: Bounds = (0.0, 1.0),
         period: Period = None,
     ) -> None:
         super().__init__(channels, heads)
@@ -63,7 +61,7 @@ class PatchAttention(MultiHead, GlobalLayer):
         periods = check_period(period, dim, None)
         self.period = periods and tuple(length or None for length in periods)
         self._is_periodic = [bool(length) for length in periods or [0.0] * dim]
-        self.bounds = _check_bounds(bounds, periods or [0.0] * dim)
+        self.bounds = check_bounds(bounds, periods or [0.0] * dim)
         self.embedding = nn.Parameter(torch.empty(math.prod(self.patches), channels))
         self.reset_parameters()
 
@@ -150,18 +148,3 @@ class PatchAttention(MultiHead, GlobalLayer):
             f"{super().extra_repr()}, patches={self.patches}, bounds={self.bounds}, "
             f"period={self.period}"
         )
-
-
-def _check_bounds(
-    bounds: tuple[Corner, Corner], periods: Sequence[float]
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    if not hasattr(bounds, "__len__") or len(bounds) != 2:
-        raise ValueError(f"bounds must be a pair of corners (low, high), not {bounds!r}.")
-    low, high = (per_axis(corner, len(periods), "each corner of bounds") for corner in bounds)
-    if all(isinstance(end, Real) for end in low + high):
-        high = [
-            a + length if length else b for a, b, length in zip(low, high, periods, strict=True)
-        ]
-        if all(-math.inf < a < b < math.inf for a, b in zip(low, high, strict=True)):
-            return tuple(map(float, low)), tuple(map(float, high))
-    raise ValueError(f"bounds must be finite corners (low, high) with low < high, not {bounds!r}.")

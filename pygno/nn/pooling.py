@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from pygno.nn.ball import BallLayer
 from pygno.nn.layer import check_positive, per_axis, without_voids
 from pygno.nn.mollifier import MollifierLike
-from pygno.ops.backend import accumulation_dtype
+from pygno.ops.backend import accumulation_dtype, floating_dtype
 from pygno.ops.bases import Isotropic
 from pygno.ops.basis_integral import basis_matrices
-from pygno.ops.geometry import Period, Points, check_radius
+from pygno.ops.geometry import Period, Points, check_period, check_radius
 from pygno.ops.search import MAX_EDGES
-from pygno.quadrature.coarsening import coarsen
+from pygno.quadrature.coarsening import coarsen, spread
 
 
 class KernelAverage(BallLayer):
@@ -98,6 +98,9 @@ class Pool(nn.Module):
             raise ValueError(
                 f"x must be a tensor [..., {len(pos)}, channels], a row for each point."
             )
+        return self._pool(x, pos, quad_weight, batch)
+
+    def _pool(self, x: Tensor, pos: Tensor, quad_weight: Tensor, batch: Tensor | None) -> Cloud:
         coarse = coarsen(pos, quad_weight, self.size, batch)
         return Cloud(coarse.mean(x), coarse.pos, coarse.quad_weight, coarse.batch)
 
@@ -115,3 +118,27 @@ class Pool(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.size}"
+
+
+class SmoothPool(Pool):
+    r"""A :class:`Pool` that shares each point among the corners of its cell, as multigrid does.
+
+    .. math::
+        \Delta'_j = \sum_i \psi_j(x_i) \, \Delta_i, \qquad
+        g_j = \sum_i \psi_j(x_i) \, \Delta_i \, f(x_i) \,\big/\, \Delta'_j
+
+    :math:`\psi_j` is the multilinear hat function of the lattice's node :math:`j`. The coarse
+    points are the nodes that get any weight. Nothing jumps when a point changes its cell, so the
+    convergence is of second order.
+
+    Args:
+        size: The side of a cell in the units of ``pos``, for all axes or for each.
+        period: One for all axes, or one for each, with None on an open axis. Along a periodic axis
+            the side becomes the nearest that divides the period.
+    """
+
+    def _pool(self, x: Tensor, pos: Tensor, quad_weight: Tensor, batch: Tensor | None) -> Cloud:
+        dim = pos.shape[-1]
+        size, period = per_axis(self.size, dim, "size"), check_period(self.period, dim, None)
+        *nodes, means = spread(pos, quad_weight, size, batch, period, accumulation_dtype(x))
+        return Cloud((means @ x)[:, 0].movedim(0, -2).to(floating_dtype(x)), *nodes)

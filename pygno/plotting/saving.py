@@ -1,25 +1,23 @@
 """Figures to files, whole or not at all."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from matplotlib.figure import Figure
+
+from pygno.files import replacing
 
 
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:
     """Writes the figure in the format that the suffix names, or leaves the file as it was."""
     check_figure_path(path)
-    target = Path(path)
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as directory:
-        draft = Path(directory) / target.name
+    with replacing(Path(path)) as draft:
         try:
             figure.savefig(draft, dpi=150)
         except RuntimeError as error:  # as when .pgf finds no LaTeX
             raise ValueError(
                 f"{path} cannot be drawn ({error}). Use .png, .svg or .pdf."
             ) from error
-        draft.replace(target)
 
 
 def check_figure_path(path: str | os.PathLike[str]) -> None:

@@ -1,11 +1,16 @@
-"""Merges the points of each small cell of space into one."""
+"""Fewer points with the same integrals, on a lattice that is fixed in space."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from pygno.ops.backend import floating_dtype
+from pygno.ops.graph import ptr_of
+from pygno.ops.sparse import SparseMatrices
 
 
 class Coarsening(NamedTuple):
@@ -45,14 +50,7 @@ def coarsen(
         size: The side :math:`h` of a cell, for all axes or for each.
         batch: The sample that each point belongs to, ``[n]``.
     """
-    batch = pos.new_zeros(len(pos), dtype=torch.long) if batch is None else batch
-    if pos.dim() != 2 or quad_weight.shape != (len(pos),) or batch.shape != (len(pos),):
-        raise ValueError(
-            "pos must be [n, d], and quad_weight and batch [n], but they are "
-            f"{list(pos.shape)}, {list(quad_weight.shape)} and {list(batch.shape)}."
-        )
-    if not (quad_weight.isfinite() & (quad_weight >= 0)).all():
-        raise ValueError("quad_weight must be finite and not negative.")
+    batch = _checked_batch(pos, quad_weight, batch)
     cluster = _rank(torch.column_stack([batch, _lattice_cell(pos, size)]))
     count = cluster.bincount()
     weight = quad_weight.double()
@@ -66,6 +64,72 @@ def coarsen(
         cluster,
         share,
     )
+
+
+class Spreading(NamedTuple):
+    """``k`` nodes of a lattice, sorted by sample, and how ``n`` points are shared among them.
+
+    Attributes:
+        pos: The nodes that got any weight, ``[k, d]``.
+        quad_weight: What they got, ``[k]``.
+        batch: Their sample, ``[k]``.
+        means: The matrix ``[k, n]`` that takes each node's weighted mean.
+    """
+
+    pos: Tensor
+    quad_weight: Tensor
+    batch: Tensor
+    means: SparseMatrices
+
+
+def spread(
+    pos: Tensor,
+    quad_weight: Tensor,
+    size: Sequence[float],
+    batch: Tensor | None,
+    period: Sequence[float] | None,
+    dtype: torch.dtype,
+) -> Spreading:
+    """Shares each point among the corners of its cell, by multilinear interpolation's weights.
+
+    On a periodic axis the side of a cell becomes the nearest that divides the period.
+    """
+    batch, periods = _checked_batch(pos, quad_weight, batch), period or [0.0] * len(size)
+    counts = [p and max(1, round(p / h)) for p, h in zip(periods, size, strict=True)]
+    size = [p / count if p else h for p, count, h in zip(periods, counts, size, strict=True)]
+    side, cell = pos.new_tensor(size, dtype=torch.float64), _lattice_cell(pos, size)
+    step = cell.new_tensor([*itertools.product((0, 1), repeat=len(size))])
+    fraction = (pos.double() / side - cell).unsqueeze(1)
+    part = (
+        torch.where(step == 1, fraction, 1 - fraction).prod(-1) * quad_weight[:, None]
+    ).flatten()
+
+    (used,) = (part > 0).nonzero(as_tuple=True)
+    point, corner = used // len(step), (cell.unsqueeze(1) + step).flatten(0, 1)[used]
+    for axis, count in enumerate(counts):
+        if count:
+            corner[:, axis] %= count
+    node, order = _rank(torch.column_stack([batch[point], corner])).sort(stable=True)
+    ptr, part = ptr_of(node, int(node[-1]) + 1 if len(node) else 0), part[used[order]]
+    total, first = part.new_zeros(len(ptr) - 1).index_add(0, node, part), order[ptr[:-1]]
+    return Spreading(
+        (corner[first] * side).to(floating_dtype(pos)),
+        total.to(floating_dtype(quad_weight)),
+        batch[point[first]],
+        SparseMatrices(ptr, point[order], [(part / total[node]).to(dtype)], len(pos)),
+    )
+
+
+def _checked_batch(pos: Tensor, quad_weight: Tensor, batch: Tensor | None) -> Tensor:
+    batch = pos.new_zeros(len(pos), dtype=torch.long) if batch is None else batch
+    if pos.dim() != 2 or quad_weight.shape != (len(pos),) or batch.shape != (len(pos),):
+        raise ValueError(
+            "pos must be [n, d], and quad_weight and batch [n], but they are "
+            f"{list(pos.shape)}, {list(quad_weight.shape)} and {list(batch.shape)}."
+        )
+    if not (quad_weight.isfinite() & (quad_weight >= 0)).all():
+        raise ValueError("quad_weight must be finite and not negative.")
+    return batch
 
 
 def _mean(x: Tensor, share: Tensor, cluster: Tensor, k: int) -> Tensor:

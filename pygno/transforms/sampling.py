@@ -37,8 +37,9 @@ class Subsample(Transform):
         weight = weight[kept]
         if len(kept) > self.num_points:
             size = weight.detach() if self.by == "weight" else torch.ones_like(weight)
-            chance = _chances(size, self.num_points)
-            drawn = _draw(chance, self.num_points)
+            chance = chances(size, self.num_points)
+            order = torch.randperm(len(chance), device=chance.device)
+            drawn = order[draw(chance[order], self.num_points)].sort().values
             kept, weight = kept[drawn], weight[drawn] / chance[drawn]
         return replace_nodes(data, data.pos[kept], weight, lambda value: value[kept])
 
@@ -74,7 +75,7 @@ class Coarsen(Transform):
         return data
 
 
-def _chances(size: Tensor, count: int) -> Tensor:
+def chances(size: Tensor, count: int) -> Tensor:
     """``min(1, c * size)``, with the ``c`` for which they sum to ``count``."""
     ordered = size.sort().values
     rest = ordered.cumsum(0).flip(0)[:count]
@@ -82,9 +83,7 @@ def _chances(size: Tensor, count: int) -> Tensor:
     return (size * ((count - torch.arange(count, device=size.device)) / rest).max()).clamp(max=1)
 
 
-def _draw(chance: Tensor, count: int) -> Tensor:
-    """Systematic sampling in random order, which meets each point's chance exactly."""
-    order = torch.randperm(len(chance), device=chance.device)
+def draw(chance: Tensor, count: int) -> Tensor:
+    """Systematic sampling along the points' order, which meets each one's chance exactly."""
     marks = torch.arange(count, device=chance.device) + torch.rand_like(chance[0])
-    hit = torch.searchsorted(chance[order].cumsum(0), marks, right=True)
-    return order[hit.clamp(max=len(chance) - 1)].sort().values
+    return torch.searchsorted(chance.cumsum(0), marks, right=True).clamp(max=len(chance) - 1)

@@ -6,7 +6,7 @@ from torch import nn
 from torch_geometric.data import Data
 
 import pygno
-from pygno.models import TransformerNO
+from pygno.models import GINO, GNO, MultiScaleGNO, TransformerNO
 from pygno.nn import (
     Attention,
     BatchNorm,
@@ -26,6 +26,8 @@ from pygno.nn import (
     Pool,
     RotaryEncoding,
     SliceAttention,
+    SmoothPool,
+    SpectralConv,
     VaryingRadius,
 )
 
@@ -50,9 +52,9 @@ class AsLayer(nn.Module):
 class PoolAndBack(nn.Module):
     in_channels = 3
 
-    def __init__(self):
+    def __init__(self, pool):
         super().__init__()
-        self.pool, self.layer = Pool(0.2), GNOConv(3, 2, 2, 0.5, mollifier="octic")
+        self.pool, self.layer = pool, GNOConv(3, 2, 2, 0.5, mollifier="octic")
 
     def forward(self, x, pos, quad_weight, batch=None):
         coarse = self.pool(x, pos, quad_weight, batch)
@@ -87,7 +89,9 @@ LAYERS = {
     "multi radius": lambda: MultiRadius(GNOConv(3, 4, 2, 0.3, hidden=(8,)), [0.2, 0.4]),
     "own mollifier": lambda: GNOConv(3, 3, 2, 0.3, mollifier=lambda t: (1 - t) ** 4 * (1 + 4 * t)),
     "kernel average": lambda: KernelAverage(3, 2, 0.3),
-    "pool and back": PoolAndBack,
+    "pool and back": lambda: PoolAndBack(Pool(0.2)),
+    "smooth pool and back": lambda: PoolAndBack(SmoothPool(0.2, period=(None, 1))),
+    "spectral": lambda: SpectralConv(3, 2, 2, (3, 2), padding=(0.3, 0)),
     "derivative": lambda: DiffConv(3, 2, 2, order=2, length=0.1, bias=True),
     "periodic derivative": lambda: DiffConv(3, 2, 2, period=(1, None)),
     "interpolate": lambda: InterpolateBeside(3),
@@ -111,6 +115,9 @@ LAYERS = {
     "codomain transformer": lambda: transformer("codomain"),
     "patch transformer": lambda: transformer("patch", decoder=False),
     "local transformer": lambda: transformer("local", radius=0.3),
+    "gno": lambda: AsLayer(GNO(3, 2, 2, channels=8, depth=1, radius=0.25)),
+    "gino": lambda: AsLayer(GINO(3, 2, 2, channels=8, depth=1, resolution=(6, 5))),
+    "multiscale": lambda: AsLayer(MultiScaleGNO(3, 2, 2, channels=8, depth=1, cell_size=0.2)),
 }
 
 

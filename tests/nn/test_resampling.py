@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import pygno
 from pygno import calculus
-from pygno.nn import DiffConv, Interpolate, KernelAverage, Pool
+from pygno.nn import DiffConv, Interpolate, KernelAverage, Pool, SmoothPool
 from pygno.testing import assert_converges
 
 
@@ -93,3 +93,21 @@ def test_kept_stencils_do_not_hide_a_derivative_in_the_queries():
     assert_close(torch.autograd.grad(identity(query).sum(), query)[0], torch.ones(3, 2))
     with pytest.raises(ValueError, match="built ahead"):
         pygno.calculus.gradient(identity, query)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_smooth_pooling_integrates_against_hat_functions(dim):
+    x, pos, weight = (torch.rand(s).double() for s in [(2, 40, 3), (40, dim), 40])
+    coarse = SmoothPool(0.3)(x, pos - 0.5, weight)
+    hats = (1 - (coarse.pos[:, None] - pos + 0.5).abs() / 0.3).clamp(min=0).prod(-1)
+    torch.testing.assert_close(hats.sum(0), torch.ones_like(weight))
+    torch.testing.assert_close(coarse.quad_weight, hats @ weight)
+    torch.testing.assert_close(coarse.x, hats * weight @ x / coarse.quad_weight[:, None])
+
+
+def test_smooth_pooling_wraps_around_a_period_that_its_cells_do_not_divide():
+    pos, x = torch.tensor([[0.875], [-3.0]]), torch.tensor([[4.0], [1.0]])
+    coarse = SmoothPool(0.27, period=1)(x, pos, torch.ones(2))
+    assert coarse.pos.flatten().tolist() == [0, 0.75]
+    assert coarse.quad_weight.tolist() == [1.5, 0.5]
+    assert coarse.x.flatten().tolist() == pytest.approx([2, 4])

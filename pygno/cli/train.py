@@ -1,0 +1,57 @@
+"""``pygno train``: its progress bar and its summary."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pygno.cli import console
+from pygno.refinement.report import ratio
+from pygno.training import Surrogate, runs, train
+from pygno.training.examples import Source
+from pygno.training.extra import require
+
+
+def names_in(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def options_in(pairs: list[str]) -> dict[str, Any]:
+    options = {}
+    for pair in pairs:
+        name, is_pair, value = pair.partition("=")
+        if not is_pair:
+            raise ValueError(f"--option takes NAME=VALUE, as in channels=64, not {pair!r}.")
+        try:
+            options[name] = json.loads({"True": "true", "False": "false"}.get(value, value))
+        except ValueError:
+            options[name] = value
+    return options
+
+
+def train_with_bar(data: Source, out: Path, **settings: Any) -> Surrogate:
+    require("lightning", "safetensors")
+    with console.progress("Reading") as show:
+        from lightning.pytorch.callbacks import LambdaCallback
+
+        def update(trainer: Any, loop: Any, *_: Any) -> None:
+            history = loop.progress.history
+            show(loop.progress.share(), _state(history[-1]) if history else "Training")
+
+        bar = LambdaCallback(on_train_batch_end=update)
+        return train(data, out, trainer={"callbacks": [bar]}, **settings)
+
+
+def show_run(out: Path, model: Surrogate) -> None:
+    weights = sum(parameter.numel() for parameter in model.parameters())
+    radius = f", radius {model.radius:.3g}" if model.radius else ""
+    console.say(f"{type(model.model).__name__} with {weights:,} weights{radius}")
+    checkpoint = runs.read_checkpoint(out)
+    if checkpoint is not None and checkpoint.progress.history:
+        console.say(_state(checkpoint.progress.history[-1]), style="bold")
+    console.say(f"Saved {out}, with the pictures {runs.LOSS_CURVE} and {runs.PICTURE}")
+
+
+def _state(row: dict[str, Any]) -> str:
+    validation = "" if row["validation"] is None else f", validation {ratio(row['validation'])}"
+    errors = f"training error {ratio(row['training'])}{validation}"
+    return f"{row['seconds']:.0f} s, step {row['step']:,}: {errors}"

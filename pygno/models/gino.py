@@ -1,0 +1,139 @@
+"""The geometry-informed neural operator."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from pygno.models.blocks import Geometry, ball_block, spectral_blocks
+from pygno.models.model import Model
+from pygno.nn import GNOConv
+from pygno.nn.layer import Bounds, check_bounds, check_count, per_axis
+from pygno.ops.geometry import Period, Points, check_radius
+from pygno.ops.samples import can_read
+
+
+class GINO(Model):
+    """The geometry-informed neural operator (Li et al., 2023), with quadrature weights.
+
+    A mollified :class:`GNOConv` takes the lifted values to a grid that is fixed in space. Blocks
+    of a :class:`SpectralConv` and a pointwise MLP work there, and another ``GNOConv`` answers at
+    the queries. The encoder is not normalised, so the grid sees where the domain ends. The
+    samples of a batch may all differ in their geometry.
+
+    Args:
+        in_channels: The width of ``data.x``. With 0, only the geometry is read.
+        out_channels: Of the output.
+        dim: The number of coordinates. The defaults suit the unit box.
+        channels: The hidden width.
+        depth: The blocks on the grid.
+        resolution: The grid's cells, along every axis or along each: by default 64, 24 and 12 in
+            one, two and three dimensions. Its points are their centres.
+        modes: As in :class:`SpectralConv`. By default a quarter of the cells.
+        radius: Of the encoder and the decoder. By default 1.7 times the longest side of a cell.
+        hidden: The widths of their kernels' hidden layers.
+        bounds: The corners ``(low, high)`` of the grid, each a number or one for each axis. Open
+            axes are padded by a third. Points more than a cell outside draw a warning.
+        skip: Lets the output at a point read that point's own values, which keeps detail that the
+            grid loses. The model then answers only at the points of ``data``.
+        period, encoding: As in :class:`TransformerNO`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        dim: int,
+        *,
+        channels: int = 32,
+        depth: int = 4,
+        resolution: int | Sequence[int] | None = None,
+        modes: int | Sequence[int] | None = None,
+        radius: float | None = None,
+        hidden: Sequence[int] = (16,),
+        bounds: Bounds = (0.0, 1.0),
+        skip: bool = False,
+        period: Period = None,
+        encoding: nn.Module | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels, dim, channels, period, encoding)
+        given = {1: 64, 2: 24}.get(dim, 12) if resolution is None else resolution
+        cells = self.resolution = [
+            check_count(n, "resolution") for n in per_axis(given, dim, "resolution")
+        ]
+        periods = self.coordinates.period
+        self.bounds = check_bounds(bounds, periods)
+        size = [high - low for low, high in zip(*self.bounds, strict=True)]
+        self._steps = [side / n for side, n in zip(size, cells, strict=True)]
+        self.radius = 1.7 * max(self._steps) if radius is None else check_radius(radius)
+        if self.radius <= math.hypot(*self._steps) / 2:
+            raise ValueError(
+                f"radius {self.radius:g} leaves gaps between the balls around the grid's points. "
+                f"Make it more than {math.hypot(*self._steps) / 2:g}, or raise resolution."
+            )
+
+        self.encoder = GNOConv(
+            channels,
+            channels,
+            dim,
+            self.radius,
+            hidden=hidden,
+            mollifier="quartic",
+            normalize=False,
+            period=period,
+        )
+        # Whole cells of padding, so that the FFT applies.
+        padding = [
+            0 if p else math.ceil(n / 3) * h
+            for p, n, h in zip(periods, cells, self._steps, strict=True)
+        ]
+        modes = [math.ceil(n / 4) for n in cells] if modes is None else modes
+        self.blocks = spectral_blocks(check_count(depth, "depth"), channels, modes, size, padding)
+        self._finish(
+            channels, partial(ball_block, channels, dim, self.radius, hidden, period), skip
+        )
+
+    def forward(
+        self, data: Data, query_pos: Tensor | None = None, query_batch: Tensor | None = None
+    ) -> Tensor:
+        """As for every model. It warns of points that lie outside the grid."""
+        out = super().forward(data, query_pos, query_batch)
+        if can_read(out):
+            self._check_inside(data.pos[data.quad_weight > 0], "data.pos")
+            if query_pos is not None:
+                self._check_inside(query_pos, "query_pos")
+        return out
+
+    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+        grid = self._grid(sources.batch, x.device)
+        encoded = sources.toward(grid.pos, grid.batch).apply(self.encoder, x)
+        # The mollifier's integral is about this, in up to three dimensions.
+        return grid.through(self.blocks, encoded / self.radius**self.dim), grid
+
+    def _grid(self, batch: Points | None, device: torch.device) -> Geometry:
+        """One copy for each sample that has points."""
+        axes = (
+            low + step * (0.5 + torch.arange(n, dtype=torch.float64, device=device))
+            for low, step, n in zip(self.bounds[0], self._steps, self.resolution, strict=True)
+        )
+        pos = torch.cartesian_prod(*axes).view(-1, self.dim)
+        if isinstance(batch, Tensor):
+            samples = batch.unique_consecutive()
+            pos, batch = pos.repeat(len(samples), 1), samples.repeat_interleave(len(pos))
+        weight = pos.new_full([len(pos)], math.prod(self._steps))
+        return Geometry(pos, weight, batch, shape=self.resolution)
+
+    def _check_inside(self, pos: Tensor, name: str) -> None:
+        low, high, step, period = pos.new_tensor(
+            [*self.bounds, self._steps, self.coordinates.period], dtype=torch.float64
+        )
+        if (((pos < low - step) | (pos > high + step)) & (period == 0)).any():
+            warnings.warn(
+                f"{name} reaches outside the grid's bounds={self.bounds}, where the model neither "
+                "sees nor answers. Build it with wider bounds, or apply NormalizeCoordinates.",
+                stacklevel=1,
+            )

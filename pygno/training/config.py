@@ -1,0 +1,120 @@
+"""All that a surrogate is, other than its weights. Lengths are in the units of the data."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Field:
+    """An input or target, with the shape of one node's value.
+
+    A ``computed`` one comes from the geometry, and any other from the sample.
+    """
+
+    name: str
+    shape: list[int]
+    computed: bool
+
+    @property
+    def channels(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Of each channel, over the training data. The ``std`` of a constant one is 0."""
+
+    mean: list[float]
+    std: list[float]
+    least: list[float]
+    most: list[float]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What the training meshes have in common.
+
+    Attributes:
+        low, high: The corners of the box around them all.
+        measure: The least and the greatest length, area or volume of one.
+        spacing: That of the nodes, in the coarsest.
+        fill: About the share that one takes up of the cube on the box's longest side.
+    """
+
+    low: list[float]
+    high: list[float]
+    measure: list[float]
+    spacing: float
+    fill: float
+
+    @property
+    def size(self) -> list[float]:
+        return [high - low for low, high in zip(self.low, self.high, strict=True)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What decides a run besides its data and its limits. :func:`train` describes each."""
+
+    options: dict[str, Any]
+    validation: float
+    batch_size: int
+    learning_rate: float
+    max_points: int
+    curriculum: bool
+    rollout: int | None
+    noise: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Config:
+    """A model, and how values enter and leave it.
+
+    Attributes:
+        model, options: A name from ``presets.MODELS``, and all the arguments to build it with.
+        x: Of what it reads: the inputs, followed in a time series by the targets.
+        y: Of what it gives: the targets, or in a time series their change in one step.
+    """
+
+    model: str
+    options: dict[str, Any]
+    inputs: list[Field]
+    targets: list[Field]
+    x: Statistics
+    y: Statistics
+    domain: Domain
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        for statistics, fields in ((self.x, self.reads), (self.y, self.targets)):
+            for row in dataclasses.astuple(statistics):
+                if len(row) != channels(fields) or not all(map(math.isfinite, row)):
+                    raise ValueError("the statistics do not fit the fields")
+
+    @property
+    def is_series(self) -> bool:
+        return self.settings.rollout is not None
+
+    @property
+    def reads(self) -> list[Field]:
+        return self.inputs + self.targets if self.is_series else self.inputs
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls(
+            stored["model"],
+            stored["options"],
+            [Field(**field) for field in stored["inputs"]],
+            [Field(**field) for field in stored["targets"]],
+            Statistics(**stored["x"]),
+            Statistics(**stored["y"]),
+            Domain(**stored["domain"]),
+            Settings(**stored["settings"]),
+        )
+
+
+def channels(fields: list[Field]) -> int:
+    return sum(field.channels for field in fields)

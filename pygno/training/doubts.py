@@ -1,0 +1,57 @@
+"""The ways in which a sample can be unlike all that a model was trained on."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from pygno.training.config import Config
+from pygno.training.survey import spacing
+
+_MARGIN = 0.02  # of the box's longest side
+_MEASURE = 2.0  # the factor by which it may leave the trained range
+
+
+def doubts(
+    config: Config, radius: float | None, pos: Tensor, quad_weight: Tensor, x: Tensor
+) -> Iterator[str]:
+    """One sentence for each. ``x`` holds what the model reads, ``[n, ..., channels]``."""
+    domain, used = config.domain, quad_weight > 0
+    low, high = pos[used].aminmax(dim=0)
+    beyond = max(
+        (pos.new_tensor(domain.low) - low).max(), (high - pos.new_tensor(domain.high)).max()
+    )
+    measure, (least, most) = float(quad_weight.sum()), domain.measure
+    if beyond > _MARGIN * max(domain.size):
+        box = _box(low.tolist(), high.tolist())
+        yield (
+            f"the mesh lies outside the trained domain: it spans {box}, "
+            f"and the training meshes {_box(domain.low, domain.high)}."
+        )
+    elif not least / _MEASURE <= measure <= most * _MEASURE:
+        yield (
+            f"the mesh is unlike the trained domain: its measure is {measure:.3g}, and that of the "
+            f"training meshes {least:.3g} to {most:.3g}. Is it in other units?"
+        )
+
+    wide = spacing(pos, quad_weight)[0]
+    limit = max(radius / 2, 1.25 * domain.spacing) if radius else 2 * domain.spacing
+    if wide > limit:
+        yield (
+            f"the mesh is too coarse for {f'the radius {radius:.3g}' if radius else 'this model'}: "
+            f"its nodes are up to {wide:.3g} apart, and should be within {limit:.3g}. Refine it."
+        )
+
+    names = [field.name for field in config.reads for _ in range(field.channels)]
+    for name, value, least, most in zip(
+        names, x[used].unbind(-1), config.x.least, config.x.most, strict=True
+    ):
+        margin = (most - least) / 2 + 1e-6 * max(abs(least), abs(most))
+        if value.min() < least - margin or value.max() > most + margin:
+            yield (
+                f"{name!r} runs from {value.min():.3g} to {value.max():.3g}, far outside the "
+                f"trained range of {least:.3g} to {most:.3g}."
+            )
+
+
+def _box(low: list[float], high: list[float]) -> str:
+    return " x ".join(f"[{a:.6g}, {b:.6g}]" for a, b in zip(low, high, strict=True))

@@ -1,0 +1,135 @@
+"""A data set as checked tensors, kept in memory as far as they fit."""
+
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pygno.datasets import MeshFolder
+from pygno.io import MeshError
+from pygno.training.config import Field
+from pygno.training.fields import columns, describe, true_pos
+from pygno.training.jitter import Jitter
+from pygno.transforms.attributes import weight_of
+
+Source = str | os.PathLike[str] | Sequence[Data]
+"""A folder of mesh files, or a data set."""
+
+# With what a Jitter adds, a node of a solid takes about a kilobyte.
+_KEPT_VALUES, _VALUES_PER_NODE = 2**29, 128
+
+
+@dataclass
+class Example:
+    """One sample in float64. ``x`` and ``y`` are the inputs and targets, ``[n, times, c]``."""
+
+    mesh: Data  # the geometry alone
+    x: Tensor
+    y: Tensor
+
+    @functools.cached_property
+    def jitter(self) -> Jitter:
+        return Jitter(self.mesh)
+
+    def as_data(self) -> Data:
+        return Data(self.x, y=self.y, pos=self.mesh.pos, quad_weight=self.mesh.quad_weight)
+
+
+def in_folder(
+    folder: str | os.PathLike[str], pattern: str, is_series: bool, dim: int | None = None
+) -> MeshFolder:
+    """In float64. For a model in three dimensions, a flat mesh keeps its z."""
+    return MeshFolder(
+        folder, pattern, series=is_series, dtype=torch.float64, dim=3 if dim == 3 else None
+    )
+
+
+class Samples:
+    """The samples of a source, with names for messages."""
+
+    def __init__(self, source: Source, is_series: bool, dim: int | None = None) -> None:
+        if isinstance(source, str | os.PathLike):
+            source = in_folder(source, "*", is_series, dim)
+        if isinstance(source, Data) or not hasattr(source, "__getitem__"):
+            raise TypeError(
+                f"data must be a folder, a data set or a list of Data, not {type(source).__name__}."
+            )
+        if len(source) == 0:
+            raise ValueError("data holds no samples.")
+        self.dataset, self.is_series = source, is_series
+        paths: list[Path] = source.paths if isinstance(source, MeshFolder) else []
+        self.names = [*map(str, paths)] or [f"sample {i}" for i in range(len(source))]
+
+    @contextlib.contextmanager
+    def opened(self, index: int) -> Iterator[Data]:
+        """The sample. A fault found in it gets its name."""
+        try:
+            data = self.dataset[index]
+            if not isinstance(data, Data) or data.batch is not None:
+                raise ValueError(f"it is a {type(data).__name__}, and not the Data of one mesh.")
+            yield data
+        except MeshError:
+            raise
+        except ValueError as error:
+            raise ValueError(f"{self.names[index]}: {error}") from error
+
+    def describe(
+        self, inputs: list[str], targets: list[str]
+    ) -> tuple[list[Field], list[Field], int]:
+        """The fields and the number of coordinates, as the first sample has them."""
+        with self.opened(0) as data, warnings.catch_warnings(action="ignore"):
+            return (
+                [describe(data, name, True, self.is_series) for name in inputs],
+                [describe(data, name, False, self.is_series) for name in targets],
+                true_pos(data).shape[1],
+            )
+
+
+class Examples:
+    """Reads each sample when it is first asked for, and keeps it if there is room."""
+
+    def __init__(
+        self, samples: Samples, inputs: list[Field], targets: list[Field], dim: int, steps: int = 1
+    ) -> None:
+        """A time series must hold at least ``steps`` steps after its first state."""
+        self.samples, self.inputs, self.targets = samples, inputs, targets
+        self.dim, self.steps, self.names = dim, steps, samples.names
+        self._kept: dict[int, Example] = {}
+        self._room = _KEPT_VALUES
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: int) -> Example:
+        if index in self._kept:
+            return self._kept[index]
+        example = self.read(index)
+        values = example.x.numel() + example.y.numel() + _VALUES_PER_NODE * len(example.x)
+        if values <= self._room:
+            self._kept[index], self._room = example, self._room - values
+        return example
+
+    def read(self, index: int) -> Example:
+        is_series = self.samples.is_series
+        with self.samples.opened(index) as data:
+            pos = true_pos(data)
+            if pos.shape[1] != self.dim:
+                raise ValueError(f"it has {pos.shape[1]} coordinates, and not {self.dim}.")
+            values = columns(data, self.inputs + self.targets, is_series).detach().cpu()
+            if is_series and values.shape[1] <= self.steps:
+                raise ValueError(
+                    f"it has {values.shape[1]} time step(s), and {self.steps + 1} are needed."
+                )
+            cells = {
+                k: data[k] for k in ("cell_index", "cell_size", "cell_type", "face") if k in data
+            }
+            mesh = Data(pos=pos, quad_weight=weight_of(data).double(), **cells).detach().cpu()
+        inputs = sum(field.channels for field in self.inputs)
+        return Example(mesh, values[..., :inputs], values[..., inputs:])

@@ -1,0 +1,158 @@
+"""The training loop, on Lightning."""
+
+import contextlib
+import itertools
+import logging
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import lightning
+import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from torch import Tensor
+from torch_geometric.data import Batch
+
+from pygno.training.batches import Batches
+from pygno.training.evaluation import errors_on, evaluation_of, mean_squares, per_field
+from pygno.training.runs import Checkpoint, write_checkpoint
+from pygno.training.soap import Soap
+from pygno.training.surrogate import Surrogate
+
+_BETAS = (0.9, 0.95)
+_WARMUP = 30  # steps
+_DECAY = 0.8  # the share of the run in which the learning rate falls to zero
+_CHECKPOINTS, _LONGEST_GAP = 20, 60.0  # in a run, and the seconds between two
+_OVERHEAD = 0.05  # the most of the time that validation and saving may take
+
+
+class Loop(lightning.LightningModule):
+    """Trains until a limit is reached, with a validation and a checkpoint from time to time.
+
+    Lightning's own checkpoints are pickles, so they stay off.
+    """
+
+    def __init__(
+        self,
+        surrogate: Surrogate,
+        batches: Batches,
+        held_out: list[int],
+        start: Checkpoint,
+        folder: Path,
+    ) -> None:
+        super().__init__()
+        self.surrogate, self.batches, self.held_out = surrogate, batches, held_out
+        self.progress, self.folder, self.settings = start.progress, folder, batches.settings
+        self.soap = Soap(surrogate.parameters(), self.settings.learning_rate, _BETAS)
+        self._optimizer_state = start.optimizer
+        self._errors: list[float] = []
+        self._saved_at, self._rested_at = self.progress.share(), 0.0
+
+    def run(self, options: Mapping[str, Any]) -> None:
+        defaults = {
+            "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
+            "devices": 1,
+            "max_epochs": 1,
+            "gradient_clip_val": 1.0,
+            "logger": False,
+            "enable_checkpointing": False,
+            "enable_progress_bar": False,
+            "enable_model_summary": False,
+            "plugins": [LightningEnvironment()],  # One process, also inside a cluster's job.
+        }
+        with _quietly():
+            trainer = lightning.Trainer(**(defaults | dict(options)))
+            if trainer.world_size > 1 or trainer.accumulate_grad_batches > 1:
+                raise ValueError("train uses one device and one batch for each step.")
+            try:
+                trainer.fit(self, self._stream())
+            except SystemExit:  # Lightning's answer to Ctrl-C and to SIGTERM
+                raise KeyboardInterrupt from None
+
+    def _stream(self) -> Iterator[Batch]:
+        for step in itertools.count(self.progress.step):
+            yield self.batches.at(step, self.progress.share(step))
+
+    def configure_optimizers(self) -> Soap:
+        self.soap.load_state_dict(self.soap.state_dict() | {"state": self._optimizer_state})
+        return self.soap
+
+    def on_train_start(self) -> None:
+        self._started = time.monotonic() - self.progress.seconds
+
+    def training_step(self, batch: Batch, _: int) -> Tensor:
+        progress, config = self.progress, self.surrogate._config
+        rate = min(1, (progress.step + 1) / _WARMUP) * min(1, (1 - progress.share()) / _DECAY)
+        for group in self.soap.param_groups:
+            group["lr"] = rate * self.settings.learning_rate
+
+        out, truth = self.surrogate._beside_truth(batch)
+        error, size = (mean_squares(f, batch, config.targets) for f in (out - truth, truth))
+        # Each target's relative error, in units of what the model has to learn of it. A large mean
+        # would hide a pressure beside a velocity, and a truth near zero would swamp the rest.
+        values = config.x if config.is_series else config.y
+        mean, std = out.new_tensor([values.mean, values.std])[:, -out.shape[-1] :]
+        typical = per_field(mean.square() + std.square(), config.targets)
+        unknown = per_field(out.new_tensor(config.y.std).square(), config.targets)
+        relative = (error / size.clamp(min=1e-6 * typical + 1e-300) + 1e-30).sqrt()
+        loss = (relative * (typical / unknown).where(unknown > 0, 0).sqrt()).mean()
+        if not loss.isfinite():
+            raise ValueError(
+                f"the loss is not finite at step {progress.step}. Train anew with a lower "
+                f"learning rate than {self.settings.learning_rate:g}."
+            )
+        self._errors.append(float(relative.detach().mean()))
+        self.log("training_error", self._errors[-1], batch_size=1)
+        return loss
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        progress = self.progress
+        progress.step, progress.seconds = progress.step + 1, time.monotonic() - self._started
+        self.trainer.should_stop |= progress.share() == 1
+        last = progress.history[-1]["seconds"] if progress.history else 0
+        is_due = progress.share() >= self._saved_at + 1 / _CHECKPOINTS
+        is_due |= progress.seconds >= last + _LONGEST_GAP
+        is_ending = self.trainer.should_stop or self.trainer.received_sigterm
+        if is_ending or (is_due and progress.seconds >= self._rested_at):
+            self._checkpoint()
+
+    def on_train_end(self) -> None:
+        if self._errors:  # One of Lightning's own limits, or a callback, has ended the run.
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        progress, began = self.progress, time.monotonic()
+        rows = [errors_on(self.surrogate, self.batches.examples[i]) for i in self.held_out]
+        error = evaluation_of(self.surrogate, [], rows).error
+        progress.history.append(
+            {
+                "step": progress.step,
+                "seconds": progress.seconds,
+                "training": statistics.fmean(self._errors),
+                "validation": error if error is not None and math.isfinite(error) else None,
+            }
+        )
+        weights, state = self.surrogate.model.state_dict(), self.soap.state_dict()["state"]
+        write_checkpoint(self.folder, Checkpoint(progress, weights, state))
+        self._errors, self._saved_at = [], progress.share()
+        self._rested_at = progress.seconds + (time.monotonic() - began) / _OVERHEAD
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Lightning reports on the hardware and gives tips, and the library never prints."""
+    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
+    levels = [logger.level for logger in loggers]
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            for logger in loggers:
+                logger.setLevel(logging.WARNING)
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

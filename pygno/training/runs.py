@@ -1,0 +1,171 @@
+"""The folder of a run: JSON and safetensors, each file versioned and replaced in one step."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pygno.files import SCRATCH, replacing
+from pygno.io.formats import describe_fault
+from pygno.training.config import Config
+from pygno.training.extra import require
+from pygno.training.surrogate import Surrogate
+
+VERSION = 1
+CONFIG, WEIGHTS, CHECKPOINT = "config.json", "model.safetensors", "checkpoint.safetensors"
+HISTORY, LOSS_CURVE, PICTURE = "history.json", "loss.png", "prediction.png"
+
+
+@dataclass
+class Progress:
+    """How far a run has come, and how far it is to go.
+
+    Attributes:
+        history: For each checkpoint the ``step``, the ``seconds``, and the mean relative errors:
+            in ``training`` since the one before, and on ``validation``.
+    """
+
+    max_seconds: float | None
+    max_steps: int | None
+    step: int = 0
+    seconds: float = 0.0
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    def share(self, step: int | None = None) -> float:
+        """Of the limit that is nearer, at this step or at another."""
+        done = (
+            (self.seconds, self.max_seconds),
+            (self.step if step is None else step, self.max_steps),
+        )
+        return min(1.0, max(used / limit for used, limit in done if limit))
+
+
+@dataclass
+class Checkpoint:
+    progress: Progress
+    weights: dict[str, Tensor]
+    optimizer: dict[int, dict[str, Tensor]]
+
+
+def load_model(run: str | os.PathLike[str]) -> Surrogate:
+    """Opens a run that ``pygno train`` wrote, finished or not, in eval mode on the CPU.
+
+    Only JSON and safetensors are read, so no code in the files can run.
+
+    Example:
+        >>> model = pygno.load_model("run")  # doctest: +SKIP
+        >>> pygno.write("out.vtu", model.predict(pygno.read("new.vtu")))  # doctest: +SKIP
+    """
+    folder = Path(run)
+    config = read_config(folder)
+    with _reading(folder / CONFIG), torch.random.fork_rng([]):
+        model = Surrogate(config)
+    with _reading(folder / WEIGHTS):
+        model.model.load_state_dict(_load(folder / WEIGHTS, "pygno.weights")[0])
+    return model.eval()
+
+
+def read_config(folder: Path) -> Config:
+    if not (folder / CONFIG).is_file():
+        raise ValueError(f"{folder} is no run: it has no {CONFIG}. Name the --out of pygno train.")
+    with _reading(folder / CONFIG):
+        return Config.from_dict(_checked(json.loads((folder / CONFIG).read_bytes()), "pygno.run"))
+
+
+def read_checkpoint(folder: Path) -> Checkpoint | None:
+    """None if the run was stopped before its first."""
+    if not (folder / CHECKPOINT).exists() and not (folder / WEIGHTS).exists():
+        return None
+    with _reading(folder / CHECKPOINT):
+        tensors, about = _load(folder / CHECKPOINT, "pygno.checkpoint")
+        checkpoint = Checkpoint(Progress(**about["progress"]), {}, {})
+        for key, tensor in tensors.items():
+            owner, name = key.split(".", 1)
+            part = (
+                checkpoint.weights
+                if owner == "model"
+                else checkpoint.optimizer.setdefault(int(owner), {})
+            )
+            part[name] = tensor
+        return checkpoint
+
+
+def is_used(folder: Path) -> bool:
+    names = CONFIG, WEIGHTS, CHECKPOINT, HISTORY, LOSS_CURVE, PICTURE
+    return any((folder / name).exists() for name in names)
+
+
+def write_config(folder: Path, config: Config) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    _write_json(folder / CONFIG, "pygno.run", dataclasses.asdict(config))
+
+
+def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    """The file that resumes the run holds all of its state, and is written first."""
+    parts = {"model": checkpoint.weights, **checkpoint.optimizer}
+    tensors = {f"{owner}.{name}": v for owner, part in parts.items() for name, v in part.items()}
+    progress = dataclasses.asdict(checkpoint.progress)
+    _save(folder / CHECKPOINT, "pygno.checkpoint", tensors, {"progress": progress})
+    _save(folder / WEIGHTS, "pygno.weights", checkpoint.weights, {})
+    _write_json(folder / HISTORY, "pygno.history", progress)
+
+
+def remove_drafts(folder: Path) -> None:
+    for draft in folder.glob(f"{SCRATCH}*"):
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _labelled(kind: str, content: dict[str, Any]) -> str:
+    return json.dumps({"format": kind, "version": VERSION} | content, indent=2, allow_nan=False)
+
+
+def _checked(stored: dict[str, Any], kind: str) -> dict[str, Any]:
+    if stored["format"] != kind:
+        raise ValueError(f"its format is {stored['format']!r}, and not {kind!r}")
+    if stored["version"] != VERSION:
+        raise ValueError(f"it is of version {stored['version']!r}, so it needs a later pygno")
+    return stored
+
+
+def _write_json(file: Path, kind: str, content: dict[str, Any]) -> None:
+    with replacing(file) as draft:
+        draft.write_text(_labelled(kind, content) + "\n", "utf-8")
+
+
+def _save(file: Path, kind: str, tensors: dict[str, Tensor], about: dict[str, Any]) -> None:
+    from safetensors.torch import save
+
+    dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with replacing(file) as draft:
+        draft.write_bytes(save(dense, {"pygno": _labelled(kind, about)}))
+
+
+def _load(file: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    require("safetensors")
+    from safetensors import safe_open
+
+    with safe_open(file, "pt") as stored:
+        about = _checked(json.loads(stored.metadata()["pygno"]), kind)
+        names = stored.keys()
+        return {name: stored.get_tensor(name).clone() for name in names}, about
+
+
+@contextlib.contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    if not file.exists():
+        raise ValueError(f"{file} is missing.")
+    try:
+        yield
+    except ImportError:
+        raise
+    except Exception as error:  # Edited or damaged files fail in every way.
+        cause = str(error) if type(error) is ValueError else describe_fault(error)
+        raise ValueError(f"{file} cannot be used: {cause.rstrip('.')}.") from error

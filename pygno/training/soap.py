@@ -1,0 +1,90 @@
+"""The optimiser: Adam in the eigenvectors of each matrix's gradient covariances."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_REFRESH = 10  # steps between updates of the eigenvectors
+_WIDEST = 1024  # beyond this a side's eigenvectors cost more than they gain
+_TINY = 1e-12
+
+
+class Soap(torch.optim.Optimizer):
+    r"""SOAP (Vyas et al., arXiv 2409.11321).
+
+    A matrix with the gradient :math:`G` takes Adam's step for :math:`Q_L^T G Q_R`, turned back.
+    The :math:`Q` are the eigenvectors of running means of :math:`G G^T` and :math:`G^T G`. Other
+    parameters take Adam's step as it is. Every parameter must have a gradient.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float, betas: tuple[float, float]) -> None:
+        # The models are small, so a step is bound by its number of calls: stack equal shapes.
+        alike = defaultdict(list)
+        for p in parameters:
+            alike[p.shape if p.dim() == 2 and max(p.shape) <= _WIDEST else None].append(p)
+        groups = [{"params": group, "turns": bool(shape)} for shape, group in alike.items()]
+        super().__init__(groups, {"lr": lr, "betas": betas})
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure and closure()
+        with torch.no_grad():
+            for group in self.param_groups:
+                parameters, state = group["params"], self.state[group["params"][0]]
+                if group["turns"]:
+                    gradient = torch.stack([p.grad for p in parameters])
+                    steps = _turned_adam(gradient, state, *group["betas"]).unbind()
+                else:
+                    gradient = torch.cat([p.grad.flatten() for p in parameters])
+                    steps = _adam(gradient, state, *group["betas"]).split(
+                        [p.numel() for p in parameters]
+                    )
+                for p, step in zip(parameters, steps, strict=True):
+                    p.sub_(step.view_as(p), alpha=group["lr"])
+        return loss
+
+
+def _adam(gradient: Tensor, state: dict[str, Tensor], fast: float, slow: float) -> Tensor:
+    if "step" not in state:
+        state["step"] = torch.zeros((), device="cpu")
+        state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
+    count = int(state["step"].add_(1))
+    state["mean"].lerp_(gradient, 1 - fast)
+    state["square"].mul_(slow).addcmul_(gradient, gradient, value=1 - slow)
+    size = state["square"].sqrt().add_(_TINY).mul_((1 - fast**count) / (1 - slow**count) ** 0.5)
+    return torch.div(state["mean"], size, out=size)
+
+
+def _turned_adam(gradient: Tensor, state: dict[str, Tensor], fast: float, slow: float) -> Tensor:
+    """For a stack of matrices. The first gradient only finds the eigenvectors."""
+    covariances = {"left": gradient @ gradient.mT, "right": gradient.mT @ gradient}
+    if not state:
+        for side, covariance in covariances.items():
+            state[side] = (1 - slow) * covariance
+            state[f"{side}_basis"] = torch.linalg.eigh(covariance.double())[1].flip(-1).to(gradient)
+        return torch.zeros_like(gradient)
+
+    left, right = state["left_basis"], state["right_basis"]
+    step = left @ _adam(left.mT @ gradient @ right, state, fast, slow) @ right.mT
+    for side, covariance in covariances.items():
+        state[side].lerp_(covariance, 1 - slow)
+    if (count := int(state["step"])) < _REFRESH or count % _REFRESH == 0:
+        _refresh(state, "left")
+        _refresh(state, "right")
+    return step
+
+
+def _refresh(state: dict[str, Tensor], side: str) -> None:
+    """One power iteration. Adam's means follow the eigenvectors into their new places."""
+    old = state[f"{side}_basis"]
+    image = state[side] @ old
+    order = (old * image).sum(-2).argsort(descending=True, stable=True)
+    new = state[f"{side}_basis"] = torch.linalg.qr(image.take_along_dim(order[:, None], -1)).Q
+    if side == "left":
+        state["mean"] = new.mT @ old @ state["mean"]
+        state["square"] = state["square"].take_along_dim(order[:, :, None], -2)
+    else:
+        state["mean"] = state["mean"] @ old.mT @ new
+        state["square"] = state["square"].take_along_dim(order[:, None], -1)
