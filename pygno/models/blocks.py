@@ -21,13 +21,13 @@ class Geometry:
         self.pos, self.quad_weight, self.batch, self.options = pos, quad_weight, batch, options
         self._graphs: dict[Any, Tensor] = {}
 
-    def toward(self, pos: Tensor, batch: Tensor | None) -> "Geometry":
+    def toward(self, pos: Points, batch: Points | None) -> "Geometry":
         """From these points to other ones. Without ``batch``, both hold the one sample 0."""
-        own = self.batch
-        if own is None and batch is not None:
-            own = batch.new_zeros(len(self.quad_weight))
-        samples: Any = None if batch is None else (own, batch)
-        return Geometry((split(self.pos, "pos")[0], pos), self.quad_weight, samples)
+        samples: Any = None
+        if isinstance(batch, Tensor):
+            samples = batch.new_zeros(len(self.pos)) if self.batch is None else self.batch, batch
+        ends = split(self.pos, "pos")[0], split(pos, "pos")[1]
+        return Geometry(ends, self.quad_weight, samples)
 
     def apply(self, layer: nn.Module, x: Points) -> Tensor:
         graph = self._graph(layer)

@@ -106,8 +106,9 @@ def per_field(values: Tensor, fields: list[Field]) -> Tensor:
 
 def _summary(errors: list[float | None]) -> dict[str, float | None]:
     known = [error for error in errors if error is not None]
-    rules = {"mean": statistics.fmean, "median": statistics.median, "max": max}
-    return {name: rule(known) if known else None for name, rule in rules.items()}
+    if not known:
+        return dict.fromkeys(("mean", "median", "max"))
+    return {"mean": statistics.fmean(known), "median": statistics.median(known), "max": max(known)}
 
 
 def _finite(error: float | None) -> float | None:

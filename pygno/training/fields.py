@@ -55,7 +55,8 @@ def true_pos(data: Data) -> Tensor:
     pos = pos_of(data).double()
     if "origin" not in data:
         return pos
-    return pos + (data.origin if data.batch is None else data.origin[data.batch])
+    origin = data.origin[:, : pos.shape[1]]
+    return pos + (origin if data.batch is None else origin[data.batch])
 
 
 def _checked(data: Data, field: Field, is_series: bool, has_weight: Tensor) -> Tensor:

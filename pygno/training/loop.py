@@ -5,10 +5,10 @@ import itertools
 import logging
 import math
 import statistics
-import time
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import lightning
@@ -82,7 +82,7 @@ class Loop(lightning.LightningModule):
         return self.soap
 
     def on_train_start(self) -> None:
-        self._started = time.monotonic() - self.progress.seconds
+        self._started = monotonic() - self.progress.seconds
 
     def training_step(self, batch: Batch, _: int) -> Tensor:
         progress, config = self.progress, self.surrogate._config
@@ -111,7 +111,7 @@ class Loop(lightning.LightningModule):
 
     def on_train_batch_end(self, *_: Any) -> None:
         progress = self.progress
-        progress.step, progress.seconds = progress.step + 1, time.monotonic() - self._started
+        progress.step, progress.seconds = progress.step + 1, monotonic() - self._started
         self.trainer.should_stop |= progress.share() == 1
         last = progress.history[-1]["seconds"] if progress.history else 0
         is_due = progress.share() >= self._saved_at + 1 / _CHECKPOINTS
@@ -125,7 +125,7 @@ class Loop(lightning.LightningModule):
             self._checkpoint()
 
     def _checkpoint(self) -> None:
-        progress, began = self.progress, time.monotonic()
+        progress, began = self.progress, monotonic()
         rows = [errors_on(self.surrogate, self.batches.examples[i]) for i in self.held_out]
         error = evaluation_of(self.surrogate, [], rows).error
         progress.history.append(
@@ -139,7 +139,7 @@ class Loop(lightning.LightningModule):
         weights, state = self.surrogate.model.state_dict(), self.soap.state_dict()["state"]
         write_checkpoint(self.folder, Checkpoint(progress, weights, state))
         self._errors, self._saved_at = [], progress.share()
-        self._rested_at = progress.seconds + (time.monotonic() - began) / _OVERHEAD
+        self._rested_at = progress.seconds + (monotonic() - began) / _OVERHEAD
 
 
 @contextlib.contextmanager

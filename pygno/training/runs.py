@@ -110,7 +110,7 @@ def write_config(folder: Path, config: Config) -> None:
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """The file that resumes the run holds all of its state, and is written first."""
-    parts = {"model": checkpoint.weights, **checkpoint.optimizer}
+    parts: dict[Any, dict[str, Tensor]] = {"model": checkpoint.weights, **checkpoint.optimizer}
     tensors = {f"{owner}.{name}": v for owner, part in parts.items() for name, v in part.items()}
     progress = dataclasses.asdict(checkpoint.progress)
     _save(folder / CHECKPOINT, "pygno.checkpoint", tensors, {"progress": progress})

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from collections import namedtuple
 
 import meshio
 import numpy as np
@@ -10,23 +9,10 @@ from refinement.meshes import box
 from torch_geometric.data import Data
 
 from pygno import ops, write
-from pygno.cli import main
+from pygno.cli import demo_training
 from pygno.ops.backend import backend_for
 
-Result = namedtuple("Result", "status out err")
 FIELD = "[bold]p[/x] :smile:"
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*args):
-        with pytest.raises(SystemExit) as stopped:
-            main([str(arg) for arg in args])
-        return Result(stopped.value.code, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture
@@ -121,8 +107,10 @@ def test_a_format_that_needs_a_missing_program_is_one_line(run, square, monkeypa
     assert line.startswith("pygno: error: a.pgf cannot be drawn")
 
 
-def test_demo_gives_four_verdicts_and_a_plot(run, tmp_path):
-    result = run("demo")
+def test_demo_gives_four_verdicts_a_surrogate_and_their_plots(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo_training, "_SAMPLES", 3)
+    monkeypatch.setattr(demo_training, "_FINE", 1000)
+    result = run("demo", "--train", "--max-seconds", 0.2)
     assert result.status == 0
     rows = [" ".join(line.split()) for line in result.out.splitlines()]
     for start in (
@@ -131,9 +119,10 @@ def test_demo_gives_four_verdicts_and_a_plot(run, tmp_path):
         "unweighted mean density-dependent",
         "nearest neighbours collapses",
         "The smallest of these radii",
+        "On a new problem it is",
     ):
         assert any(row.startswith(start) for row in rows)
-    assert [path.name for path in tmp_path.iterdir()] == ["refinement.png"]
+    assert {path.name for path in tmp_path.iterdir()} == {"refinement.png", "surrogate.png"}
 
 
 def test_doctor_passes(run):

@@ -44,7 +44,8 @@ def test_broken_extensions_are_explained_and_nothing_heavy_is_imported(tmp_path)
     code = """
 import sys, torch, pygno
 print(pygno.radius_graph(torch.zeros(3, 2), 1).shape[1], pygno.ops.native.instruction_set())
-print({"meshio", "pyvista", "trimesh", "matplotlib", "typer", "lightning"} & set(sys.modules))
+heavy = {"meshio", "pyvista", "trimesh", "matplotlib", "typer", "lightning", "skfem", "safetensors"}
+print(heavy & set(sys.modules))
 try:
     with pygno.use_backend("extensions"):
         pass
