@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pygno
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -42,5 +44,10 @@ def test_the_residual_alone_teaches_the_solution(tmp_path):
 
 def test_readme_code_runs(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
-    (tmp_path / "readme.py").write_text("\n".join(blocks), "utf-8")
-    assert "converges" in run(tmp_path / "readme.py", ROOT)
+    code = (
+        "\n".join(blocks).replace("Darcy(100,", "Darcy(3,").replace("max_seconds=30", "max_steps=2")
+    )
+    (tmp_path / "readme.py").write_text(code, "utf-8")
+    (tmp_path / "datasets").symlink_to(ROOT / "datasets")
+    assert "converges" in run(tmp_path / "readme.py", tmp_path)
+    assert pygno.read(tmp_path / "fine.vtu").u_pred.isfinite().all()

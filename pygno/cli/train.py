@@ -1,5 +1,6 @@
 """``pygno train``: its progress bar and its summary."""
 
+import csv
 import json
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,10 @@ from pygno.training.extra import require
 
 
 def names_in(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+    """A name with a comma in it goes in double quotes."""
+    return [
+        name.strip() for name in next(csv.reader([text], skipinitialspace=True)) if name.strip()
+    ]
 
 
 def options_in(pairs: list[str]) -> dict[str, Any]:
@@ -38,7 +42,11 @@ def train_with_bar(data: Source, out: Path, **settings: Any) -> Surrogate:
             show(loop.progress.share(), _state(history[-1]) if history else "Training")
 
         bar = LambdaCallback(on_train_batch_end=update)
-        return train(data, out, trainer={"callbacks": [bar]}, **settings)
+        try:
+            return train(data, out, trainer={"callbacks": [bar]}, **settings)
+        except KeyboardInterrupt:
+            console.say("Stopped. To go on from the last checkpoint, repeat this with --resume.")
+            raise
 
 
 def show_run(out: Path, model: Surrogate) -> None:

@@ -17,6 +17,8 @@ from pygno.models import GNO
 from pygno.refinement import RefinementReport
 from pygno.refinement.report import ratio
 from pygno.training import Evaluation, Surrogate
+from pygno.training.doubts import doubts
+from pygno.training.fields import has_field, true_pos
 
 # The formats that are written with all their point fields. PLY takes only scalar ones.
 _HOLD_FIELDS = {".vtu", ".vtk", ".vtp", ".msh", ".xdmf", ".xmf", ".npz", ".csv", ".tsv"}
@@ -25,9 +27,12 @@ _WORST = 3
 
 def show_evaluation(evaluation: Evaluation) -> None:
     targets = evaluation.to_dict()["targets"]
-    rows = [[name, *map(ratio, summary.values())] for name, summary in targets.items()]
+    rows = [
+        [name, *map(ratio, [*found["relative_l2"].values(), found["centered_l2"]["mean"]])]
+        for name, found in targets.items()
+    ]
     console.say(f"Relative L2 error on {len(evaluation.names):,} sample(s)", style="bold")
-    console.print_table(["target", "mean", "median", "max"], rows)
+    console.print_table(["target", "mean", "median", "max", "mean, of its variation"], rows)
     for target, errors in evaluation.errors.items():
         known = [
             (e, name) for e, name in zip(errors, evaluation.names, strict=True) if e is not None
@@ -72,14 +77,15 @@ def read_for(model: Surrogate, file: Path) -> Data:
 def study_model(
     model: Surrogate, data: Data, max_nodes: int | None, **options: Any
 ) -> RefinementReport:
-    """The study's random inputs get the mean and the spread of the trained ones."""
-    statistics = model._config.x
-    mean, std = torch.tensor([statistics.mean, statistics.std], dtype=torch.float64)
+    """In standard units: a large mean would hide the output's changes, as would a series' state."""
+    config = model._config
+    for doubt in doubts(config, model.radius, true_pos(data), data.quad_weight):
+        warnings.warn(doubt, stacklevel=1)
+    mean, std = torch.tensor([config.x.mean, config.x.std], dtype=torch.float64)
 
     def standardized(sample: Data) -> Tensor:
-        sample.x = mean + std * sample.x[:, : model.in_channels]
-        # The study allows for the rounding of the dtype that it gets.
-        return model(sample.update({"origin": data.origin})).to(model.model._dtype)
+        x = mean + std * sample.x[:, : model.in_channels]
+        return model._standard_answer(x, sample.update({"origin": data.origin}))
 
     standardized.__name__ = type(model.model).__name__
     # Only a GNO forms pairs of nodes.
@@ -97,11 +103,18 @@ def _destinations(model: Surrogate, files: list[Path], folder: Path) -> list[Pat
     paths = [folder / (f.name if suffix_of(f) in kept else f"{f.stem}.vtu") for f in files]
     taken = {file.resolve(): f"the input {file}" for file in files}
     for file, path in zip(files, paths, strict=True):
-        if path.resolve() in taken or folder.resolve() == file.parent.resolve():
-            owner = taken.get(path.resolve(), "a file among the inputs")
+        if owner := taken.get(path.resolve()):
             raise ValueError(f"{path} would replace {owner}. Name another folder with --out.")
+        if path.exists() and not _is_prediction(path, model):
+            raise ValueError(f"{path} exists, and is no earlier prediction. Name another folder.")
         taken[path.resolve()] = f"the prediction for {file}"
     return paths
+
+
+def _is_prediction(file: Path, model: Surrogate) -> bool:
+    with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        return has_field(pygno.read(file), f"{model.targets[0]}_pred")
+    return False
 
 
 @contextlib.contextmanager

@@ -38,6 +38,7 @@ class Contents:
     Attributes:
         groups: The numbers of the nodes in each named group, repeats allowed.
         notes: What the user must be warned of, each a clause that follows the file's name.
+        time: That of a step in a series.
     """
 
     points: np.ndarray
@@ -46,6 +47,11 @@ class Contents:
     cell_fields: dict[str, np.ndarray] = field(default_factory=dict)
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    time: float = 0.0
+
+    def at(self, time: float) -> "Contents":
+        self.time = time
+        return self
 
     def add_to_group(self, name: str, nodes: np.ndarray) -> None:
         self.groups[name] = np.append(self.groups[name], nodes) if name in self.groups else nodes

@@ -97,7 +97,7 @@ def _at(time: tuple[float, int], series: Series, mesh: Mesh, encoding: Encoding)
             contents.point_fields[name] = _values(name, parts, mesh.node_tags, encoding)
         else:
             contents.cell_fields[name] = _values(name, parts, mesh.cell_tags, encoding)
-    return contents
+    return contents.at(time[0])
 
 
 def _values(name: str, parts: list[bytes], tags: np.ndarray, encoding: Encoding) -> np.ndarray:

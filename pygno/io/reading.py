@@ -71,7 +71,8 @@ def read_series(
 ) -> MeshData:
     """All time steps of a file on one fixed mesh, with its fields as ``[n, steps, ...]``.
 
-    Cell fields are ``[m, steps, ...]``. The options are those of :func:`read`.
+    Cell fields are ``[m, steps, ...]``, and ``time`` is ``[1, steps]``.
+    The options are those of :func:`read`.
     """
     check_options(dtype, dim)
     file = Path(path)
@@ -80,13 +81,13 @@ def read_series(
             steps = reader.read(file) if suffix_of(file) in SERIES_SUFFIXES else []
             if not steps:
                 raise Unreadable(f"it holds no time series. {', '.join(SERIES_SUFFIXES)} can.")
-            contents = _stack(steps)
+            contents, times = _stack(steps)
         _check_points(contents, file)
         data = to_data(contents, dtype, dim, center)
     except (ValueError, TypeError, MemoryError) as error:
         raise MeshError(f"{file}: {error}") from error
     warn_of(contents.notes, file)
-    return data
+    return data.update({"time": torch.tensor([times], dtype=torch.float64)})
 
 
 def parse(file: Path, step: int | None = None) -> Contents | MeshData:
@@ -130,8 +131,9 @@ def _check_points(contents: Contents, file: Path) -> None:
         raise ValueError(f"it holds no points. Is it really {format_of(file).FORMAT}?{_hint(file)}")
 
 
-def _stack(steps: Steps) -> Contents:
-    """The mesh of the first step, with time as the second axis of its fields."""
+def _stack(steps: Steps) -> tuple[Contents, list[float]]:
+    """The mesh of the first step, with time as the second axis of its fields; and the times."""
+    times = []
     history: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
     for number, step in enumerate(steps):
         now = step()
@@ -140,6 +142,7 @@ def _stack(steps: Steps) -> Contents:
             series = Contents(now.points, now.cells, groups=dict(now.groups))
         _check_fixed(series, now, number)
         series.notes += now.notes
+        times.append(float(now.time))
         for place in ("point_fields", "cell_fields"):
             for name, values in getattr(now, place).items():
                 history[place, name].append(values)
@@ -150,7 +153,7 @@ def _stack(steps: Steps) -> Contents:
             getattr(series, place)[name] = np.stack(values, axis=1)
         else:
             series.leave_out([name], "it is missing at some steps, or changes its shape")
-    return series
+    return series, times
 
 
 def _is_complete(values: list[np.ndarray], steps: int) -> bool:

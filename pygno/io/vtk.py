@@ -36,7 +36,7 @@ def read(path: Path) -> Contents | Steps:
     parts = defaultdict(list)
     for entry in ElementTree.parse(path).iterfind("Collection/DataSet"):
         parts[float(entry.get("timestep") or 0)].append(path.parent / entry.attrib["file"])
-    return [functools.partial(_read_parts, parts[time]) for time in sorted(parts)]
+    return [functools.partial(_at, time, parts[time]) for time in sorted(parts)]
 
 
 def write(path: Path, contents: Contents) -> None:
@@ -50,6 +50,10 @@ def write(path: Path, contents: Contents) -> None:
     with _faults_raised():
         writer.SetInputData(convert(contents))
         writer.Write()
+
+
+def _at(time: float, paths: list[Path]) -> Contents:
+    return _read_parts(paths).at(time)
 
 
 def _read_parts(paths: list[Path]) -> Contents:

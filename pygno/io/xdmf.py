@@ -59,7 +59,7 @@ def _at(time: float, document: Document, grids: list[tuple]) -> Contents:
             _merge(same, piece, grid.get("Name", "tags"))
         elif not (is_series and grid in timeless and grid.find("Attribute") is None):
             meshes.append((grid.get("Name", ""), piece))
-    return join([mesh for _, mesh in meshes], [name for name, _ in meshes])
+    return join([mesh for _, mesh in meshes], [name for name, _ in meshes]).at(time)
 
 
 def _merge(mesh: Contents, other: Contents, name: str) -> None:

@@ -43,6 +43,8 @@ class GINO(Model):
         period, encoding: As in :class:`TransformerNO`.
     """
 
+    radius: float
+
     def __init__(
         self,
         in_channels: int,
@@ -91,8 +93,10 @@ class GINO(Model):
             0 if p else math.ceil(n / 3) * h
             for p, n, h in zip(periods, cells, self._steps, strict=True)
         ]
-        modes = [math.ceil(n / 4) for n in cells] if modes is None else modes
-        self.blocks = spectral_blocks(check_count(depth, "depth"), channels, modes, size, padding)
+        self.modes = [math.ceil(n / 4) for n in cells] if modes is None else modes
+        self.blocks = spectral_blocks(
+            check_count(depth, "depth"), channels, self.modes, size, padding
+        )
         self._finish(
             channels, partial(ball_block, channels, dim, self.radius, hidden, period), skip
         )

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pygno.models.blocks import Geometry, ball_block
 from pygno.models.model import Model
-from pygno.nn.layer import check_count
+from pygno.nn.layer import check_choice, check_count
 from pygno.ops.geometry import Period, check_radius
 
 
@@ -49,6 +49,7 @@ class GNO(Model):
         self.radius = (0.1 if dim < 3 else 0.2) if radius is None else check_radius(radius)
         block = partial(ball_block, channels, dim, self.radius, hidden, period)
         self.blocks = nn.ModuleList(block() for _ in range(check_count(depth, "depth")))
+        decoder = check_choice(decoder, (False, True), "decoder")
         self._finish(channels, block if decoder else None, skip=not decoder)
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data
 from pygno.models.blocks import Block, Geometry, mlp, reset_children
 from pygno.nn import SinusoidalEncoding
 from pygno.nn.kernels import Coordinates
-from pygno.nn.layer import check_count, check_dim, check_weights, without_voids
+from pygno.nn.layer import check_choice, check_count, check_dim, check_weights, without_voids
 from pygno.ops.geometry import Period, check_period
 from pygno.ops.graph import is_index
 
@@ -18,8 +18,11 @@ from pygno.ops.graph import is_index
 class Model(nn.Module):
     """Lifts values and encoded coordinates pointwise, applies an operator, and projects pointwise.
 
-    A subclass supplies the operator, and ends its constructor with :meth:`_finish`.
+    A subclass supplies the operator, and ends its constructor with :meth:`_finish`. Stored
+    runs hold only the arguments, so whatever else a subclass computes with must stay as it is.
     """
+
+    radius: float | None
 
     def __init__(
         self,
@@ -45,6 +48,7 @@ class Model(nn.Module):
 
     def _finish(self, channels: int, decoder: Callable[[], Block] | None, skip: bool) -> None:
         """The decoder adds to the queries' lifted coordinates, or with ``skip`` to their values."""
+        skip = check_choice(skip, (False, True), "skip")
         self.query_lift = None if skip else mlp(self._encoded, channels)
         self.decoder = None if decoder is None else decoder()
         self.project = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, self.out_channels))

@@ -1,6 +1,8 @@
 """A U-shaped operator on coarsened clouds."""
 
 import math
+import operator
+import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,7 +12,8 @@ from pygno.models.blocks import Block, Geometry, ball_block, spectral_blocks
 from pygno.models.model import Model
 from pygno.nn import SmoothPool
 from pygno.nn.layer import check_count, check_positive, per_axis
-from pygno.ops.geometry import Period
+from pygno.ops.geometry import Period, split
+from pygno.ops.samples import can_read
 
 # In cells. A ball then holds the next nodes along each axis and diagonal, and no others.
 REACH = 1.9
@@ -35,7 +38,8 @@ class MultiScaleGNO(Model):
         levels: The number of clouds.
         depth: The spectral blocks.
         modes: As in :class:`SpectralConv`. By default half of the coarsest cells along each axis.
-        size: The extent of the domain, for all axes or for each. Open axes are padded by 40 %.
+        size: The extent of the domain, for all axes or for each. Open axes are padded by 40 %,
+            and data that is wider than that draws a warning.
         hidden: The widths of each kernel's hidden layers.
         skip: Lets the output at a point read that point's own values, which keeps detail that the
             clouds lose. The model then answers only at the points of ``data``.
@@ -78,13 +82,20 @@ class MultiScaleGNO(Model):
         padding = [
             0 if p else max(0.4 * side, cells[-1]) for p, side in zip(periods, size, strict=True)
         ]
-        modes = [math.ceil(side / cells[-1] / 2) for side in size] if modes is None else modes
-        self.bottom = spectral_blocks(check_count(depth, "depth"), channels, modes, size, padding)
+        self.modes = [math.ceil(side / cells[-1] / 2) for side in size] if modes is None else modes
+        self.bottom = spectral_blocks(
+            check_count(depth, "depth"), channels, self.modes, size, padding
+        )
+        self._room = [
+            math.inf if p else side + gap
+            for p, side, gap in zip(periods, size, padding, strict=True)
+        ]
         self.unpool = nn.ModuleList(map(block, cells[:0:-1]))
         self.up = nn.ModuleList(map(block, cells[-2::-1]))
         self._finish(channels, partial(block, cells[0]), skip)
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+        self._check_extent(sources)
         points, levels = sources, []
         for pool, block in zip(self.pools, self.down, strict=True):
             x, *cloud = pool(x, points.pos, points.quad_weight, points.batch)
@@ -96,3 +107,19 @@ class MultiScaleGNO(Model):
             x = block(unpool(kept, points.toward(finer.pos, finer.batch), source=x), finer)
             points = finer
         return x, points
+
+    def _check_extent(self, sources: Geometry) -> None:
+        """Of the first sample, which is enough to show a mistake in the units."""
+        if not can_read(sources.quad_weight):
+            return
+        used = sources.quad_weight > 0
+        if isinstance(sources.batch, Tensor):
+            used &= sources.batch == sources.batch[:1]
+        pos = split(sources.pos, "pos")[0][used].detach()
+        extent = (pos.amax(0) - pos.amin(0)).tolist() if len(pos) else []
+        if any(map(operator.gt, extent, self._room)):
+            warnings.warn(
+                "data.pos spans more than size and its padding, so far ends of the domain act as "
+                "neighbours. Give size and cell_size in its units, or apply NormalizeCoordinates.",
+                stacklevel=1,
+            )

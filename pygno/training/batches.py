@@ -13,7 +13,7 @@ from pygno.training.examples import Example, Examples
 from pygno.transforms.sampling import chances, draw
 
 # The share of the examples whose points leave the nodes.
-_JITTERED = 0.75
+_JITTERED = 0.9
 # A curriculum starts with this share of the points, and has them all from half-way on.
 _FIRST_POINTS = 0.25
 
@@ -40,29 +40,32 @@ class Batches:
         if (steps := self.settings.rollout) is not None:
             start = int(torch.randint(y.shape[1] - steps, ()))
             x, y = x[:, start : start + steps + 1], y[:, start : start + steps + 1]
-        nodes, weight = thinned(pos, example.mesh.quad_weight, points)
+        nodes, factor = thinned(pos, example.importance, points)
+        weight, importance = (
+            factor * w[nodes] for w in (example.mesh.quad_weight, example.importance)
+        )
         if torch.rand(()) < _JITTERED:
             pos, x, y = example.jitter(nodes, pos, x, y)
         else:
             pos, x, y = pos[nodes], x[nodes], y[nodes]
         if self.settings.noise:
             y[:, 0] += self.noise * torch.randn_like(y[:, 0])
-        return Data(x, y=y, pos=pos, quad_weight=weight)
+        return Data(x, y=y, pos=pos, quad_weight=weight, importance=importance)
 
 
-def thinned(pos: Tensor, quad_weight: Tensor, points: int) -> tuple[Tensor, Tensor]:
-    """At most so many nodes, evenly spread, and weights that keep integrals right on average."""
-    (nodes,) = quad_weight.nonzero(as_tuple=True)
+def thinned(pos: Tensor, importance: Tensor, points: int) -> tuple[Tensor, Tensor]:
+    """At most so many nodes, drawn by importance, and the inverse of the chance that each had."""
+    (nodes,) = importance.nonzero(as_tuple=True)
     if len(nodes) <= points:
-        return nodes, quad_weight[nodes]
+        return nodes, importance.new_ones(len(nodes))
     # Drawn cell by cell, so that each part of the domain keeps nearly its own weight.
-    pos, weight = pos[nodes] - pos[nodes].amin(0), quad_weight[nodes]
+    pos, size = pos[nodes] - pos[nodes].amin(0), importance[nodes]
     cell = float(pos.max()) / points ** (1 / pos.shape[1]) or 1.0
     shuffled = torch.randperm(len(nodes))
-    order = shuffled[coarsen(pos, weight, cell).cluster[shuffled].argsort(stable=True)]
-    chance = chances(weight[order], points)
+    order = shuffled[coarsen(pos, size, cell).cluster[shuffled].argsort(stable=True)]
+    chance = chances(size[order], points)
     drawn = draw(chance, points)
-    return nodes[order[drawn]], weight[order[drawn]] / chance[drawn]
+    return nodes[order[drawn]], 1 / chance[drawn]
 
 
 def split(count: int, validation: float, seed: int) -> tuple[list[int], list[int]]:

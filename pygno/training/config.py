@@ -24,7 +24,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of each channel, over the training data. The ``std`` of a constant one is 0."""
+    """Of each channel, over the training data by importance. The ``std`` of a constant one is 0."""
 
     mean: list[float]
     std: list[float]
@@ -41,6 +41,7 @@ class Domain:
         measure: The least and the greatest length, area or volume of one.
         spacing: That of the nodes, in the coarsest.
         fill: About the share that one takes up of the cube on the box's longest side.
+        time_step: That of the series, if they give their times.
     """
 
     low: list[float]
@@ -48,6 +49,7 @@ class Domain:
     measure: list[float]
     spacing: float
     fill: float
+    time_step: float | None
 
     @property
     def size(self) -> list[float]:

@@ -1,18 +1,23 @@
 """The ways in which a sample can be unlike all that a model was trained on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
 from pygno.training.config import Config
-from pygno.training.survey import spacing
+from pygno.training.survey import SAME_STEP, spacing
 
 _MARGIN = 0.02  # of the box's longest side
 _MEASURE = 2.0  # the factor by which it may leave the trained range
 
 
 def doubts(
-    config: Config, radius: float | None, pos: Tensor, quad_weight: Tensor, x: Tensor
+    config: Config,
+    radius: float | None,
+    pos: Tensor,
+    quad_weight: Tensor,
+    x: Tensor | None = None,
+    time_steps: Sequence[float] = (),
 ) -> Iterator[str]:
     """One sentence for each. ``x`` holds what the model reads, ``[n, ..., channels]``."""
     domain, used = config.domain, quad_weight > 0
@@ -41,9 +46,17 @@ def doubts(
             f"its nodes are up to {wide:.3g} apart, and should be within {limit:.3g}. Refine it."
         )
 
+    step = domain.time_step
+    if step and (odd := [dt for dt in time_steps if not 1 / SAME_STEP <= dt / step <= SAME_STEP]):
+        yield f"it has a time step of {odd[0]:g}, and the model's is {step:g}."
+    if x is not None:
+        yield from _out_of_range(config, x[used])
+
+
+def _out_of_range(config: Config, x: Tensor) -> Iterator[str]:
     names = [field.name for field in config.reads for _ in range(field.channels)]
     for name, value, least, most in zip(
-        names, x[used].unbind(-1), config.x.least, config.x.most, strict=True
+        names, x.unbind(-1), config.x.least, config.x.most, strict=True
     ):
         margin = (most - least) / 2 + 1e-6 * max(abs(least), abs(most))
         if value.min() < least - margin or value.max() > most + margin:

@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
 from pygno.calculus.integrals import Measure
 from pygno.training.config import Field
 from pygno.training.doubts import doubts
 from pygno.training.examples import Example, Examples, Samples, Source
 from pygno.training.surrogate import Surrogate
+
+Errors = list[float | None]
 
 
 @dataclass(frozen=True)
@@ -25,28 +26,34 @@ class Evaluation:
         names: Of the samples: their files, or their numbers.
         errors: For each target, that of each sample. It is None where the truth is zero
             everywhere, and infinite where the prediction is not finite.
+        centered_errors: The same, relative to the truth less its mean over the sample. These tell
+            more of a target with a large mean, such as an absolute pressure.
     """
 
     names: list[str]
-    errors: dict[str, list[float | None]]
+    errors: dict[str, Errors]
+    centered_errors: dict[str, Errors]
 
     @property
     def error(self) -> float | None:
         """The mean over the samples and the targets."""
-        return _summary([error for row in self.errors.values() for error in row])["mean"]
+        known = [error for row in self.errors.values() for error in row if error is not None]
+        return statistics.fmean(known) if known else None
 
     def to_dict(self) -> dict[str, Any]:
         """For strict JSON, in which an infinite error is the largest float."""
+        kinds = {"relative_l2": self.errors, "centered_l2": self.centered_errors}
         return {
             "format": "pygno.evaluation",
             "version": 1,
             "mean_relative_l2": _finite(self.error),
             "targets": {
-                target: {key: _finite(value) for key, value in _summary(row).items()}
-                for target, row in self.errors.items()
+                target: {kind: _summary(errors[target]) for kind, errors in kinds.items()}
+                for target in self.errors
             },
             "samples": [
-                {"name": name, "relative_l2": {k: _finite(v[i]) for k, v in self.errors.items()}}
+                {"name": name}
+                | {kind: {t: _finite(e[t][i]) for t in e} for kind, e in kinds.items()}
                 for i, name in enumerate(self.names)
             ],
         }
@@ -69,7 +76,8 @@ def evaluate(model: Surrogate, data: Source) -> Evaluation:
         example = examples.read(index)
         rows.append(errors_on(model, example))
         x = torch.cat([example.x, example.y], -1)[..., : model.in_channels]
-        if found := [*doubts(config, model.radius, example.mesh.pos, example.mesh.quad_weight, x)]:
+        mesh, steps = example.mesh, example.time_steps
+        if found := [*doubts(config, model.radius, mesh.pos, mesh.quad_weight, x, steps)]:
             unlike.append(f"{name}: {' '.join(found)}")
     if unlike:
         others = f" There are doubts of {len(unlike) - 1:,} more sample(s)." * (len(unlike) > 1)
@@ -77,24 +85,36 @@ def evaluate(model: Surrogate, data: Source) -> Evaluation:
     return evaluation_of(model, examples.names, rows)
 
 
-def evaluation_of(model: Surrogate, names: list[str], rows: list[list[float | None]]) -> Evaluation:
-    return Evaluation(names, {t: [row[k] for row in rows] for k, t in enumerate(model.targets)})
+def evaluation_of(model: Surrogate, names: list[str], rows: list[list[Errors]]) -> Evaluation:
+    plain, centered = (
+        {target: [row[kind][k] for row in rows] for k, target in enumerate(model.targets)}
+        for kind in (0, 1)
+    )
+    return Evaluation(names, plain, centered)
 
 
 @torch.no_grad()
-def errors_on(model: Surrogate, example: Example) -> list[float | None]:
-    """One for each target."""
+def errors_on(model: Surrogate, example: Example) -> list[Errors]:
+    """The plain and the centred error of each target."""
     data = example.as_data().to(next(model.parameters()).device)
-    out, truth = model._beside_truth(data)
-    error, size = (mean_squares(f, data, model._config.targets)[0] for f in (out - truth, truth))
-    pairs = zip(error.nan_to_num(math.inf, math.inf).tolist(), size.tolist(), strict=True)
-    return [math.sqrt(error / size) if size else None for error, size in pairs]
+    (out, truth), measure = model._beside_truth(data), Measure(data.quad_weight, None)
+    error, size, variation = (
+        mean_squares(f, measure, model._config.targets)[0]
+        for f in (out - truth, truth, truth - measure.mean(truth.mean(1)))
+    )
+    error, rounding = error.nan_to_num(math.inf, math.inf), 1e-24 * size
+    return [
+        [
+            math.sqrt(e / s) if s > r else None
+            for e, s, r in zip(error, scale, rounding, strict=True)
+        ]
+        for scale in (size, variation)
+    ]
 
 
-def mean_squares(f: Tensor, data: Data, fields: list[Field]) -> Tensor:
+def mean_squares(f: Tensor, measure: Measure, fields: list[Field]) -> Tensor:
     """Of each field in ``[n, times, c]``, over time and each domain: ``[samples, fields]``."""
-    squares = f.square().mean(1).masked_fill((data.quad_weight == 0).unsqueeze(1), 0)
-    return per_field(Measure(data.quad_weight, data.batch).mean(squares), fields)
+    return per_field(measure.mean(f.square().mean(1).masked_fill(measure.weight == 0, 0)), fields)
 
 
 def per_field(values: Tensor, fields: list[Field]) -> Tensor:
@@ -104,11 +124,12 @@ def per_field(values: Tensor, fields: list[Field]) -> Tensor:
     )
 
 
-def _summary(errors: list[float | None]) -> dict[str, float | None]:
+def _summary(errors: Errors) -> dict[str, float | None]:
     known = [error for error in errors if error is not None]
     if not known:
         return dict.fromkeys(("mean", "median", "max"))
-    return {"mean": statistics.fmean(known), "median": statistics.median(known), "max": max(known)}
+    found = {"mean": statistics.fmean(known), "median": statistics.median(known), "max": max(known)}
+    return {name: _finite(error) for name, error in found.items()}
 
 
 def _finite(error: float | None) -> float | None:

@@ -14,7 +14,7 @@ from torch_geometric.data import Data
 
 from pygno.datasets import MeshFolder
 from pygno.io import MeshError
-from pygno.training.config import Field
+from pygno.training.config import Field, channels
 from pygno.training.fields import columns, describe, true_pos
 from pygno.training.jitter import Jitter
 from pygno.transforms.attributes import weight_of
@@ -33,6 +33,16 @@ class Example:
     mesh: Data  # the geometry alone
     x: Tensor
     y: Tensor
+    time_steps: list[float]  # of a series whose times are known
+
+    @property
+    def importance(self) -> Tensor:
+        """What each node counts for in training: half-way between its weight and one.
+
+        A mesh is fine where the answer matters, and by weight alone a wall would count for nothing
+        beside its far field.
+        """
+        return self.mesh.quad_weight.sqrt()
 
     @functools.cached_property
     def jitter(self) -> Jitter:
@@ -64,6 +74,7 @@ class Samples:
         if len(source) == 0:
             raise ValueError("data holds no samples.")
         self.dataset, self.is_series = source, is_series
+        self._warned: set[str] = set()
         paths: list[Path] = source.paths if isinstance(source, MeshFolder) else []
         self.names = [*map(str, paths)] or [f"sample {i}" for i in range(len(source))]
 
@@ -71,7 +82,7 @@ class Samples:
     def opened(self, index: int) -> Iterator[Data]:
         """The sample. A fault found in it gets its name."""
         try:
-            data = self.dataset[index]
+            data = self._read(index)
             if not isinstance(data, Data) or data.batch is not None:
                 raise ValueError(f"it is a {type(data).__name__}, and not the Data of one mesh.")
             yield data
@@ -80,11 +91,21 @@ class Samples:
         except ValueError as error:
             raise ValueError(f"{self.names[index]}: {error}") from error
 
+    def _read(self, index: int) -> Data:
+        """A warning that file after file would give is passed on once."""
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            data = self.dataset[index]
+        for warning in caught:
+            if (kind := str(warning.message).replace(self.names[index], "")) not in self._warned:
+                self._warned.add(kind)
+                warnings.warn(warning.message, stacklevel=1)
+        return data
+
     def describe(
         self, inputs: list[str], targets: list[str]
     ) -> tuple[list[Field], list[Field], int]:
         """The fields and the number of coordinates, as the first sample has them."""
-        with self.opened(0) as data, warnings.catch_warnings(action="ignore"):
+        with self.opened(0) as data:
             return (
                 [describe(data, name, True, self.is_series) for name in inputs],
                 [describe(data, name, False, self.is_series) for name in targets],
@@ -131,5 +152,6 @@ class Examples:
                 k: data[k] for k in ("cell_index", "cell_size", "cell_type", "face") if k in data
             }
             mesh = Data(pos=pos, quad_weight=weight_of(data).double(), **cells).detach().cpu()
-        inputs = sum(field.channels for field in self.inputs)
-        return Example(mesh, values[..., :inputs], values[..., inputs:])
+            steps = data.time.flatten().diff() if is_series and "time" in data else torch.empty(0)
+        x, y = values.tensor_split([channels(self.inputs)], -1)
+        return Example(mesh, x, y, steps.tolist() if steps.any() else [])

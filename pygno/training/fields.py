@@ -78,9 +78,10 @@ def _values(data: Data, name: str, computed: bool, is_series: bool) -> Tensor:
     if computed:
         return _COMPUTED[name](data)[name].unsqueeze(1)
     key = key_of(data, name)
-    value = (
-        CellsToPoints(name)(data)[point_field_key(name)] if key.startswith("cell_") else data[key]
-    )
+    if key.startswith("cell_"):
+        own = key.removeprefix("cell_").removeprefix("field_")
+        data, key = CellsToPoints(own)(data), point_field_key(own)
+    value = data[key]
     if value.shape[:1] != data.pos.shape[:1] or value.is_complex() or not value.numel():
         raise ValueError(
             f"{name!r} must hold real values for each of {len(data.pos)} nodes, but it is "

@@ -1,9 +1,11 @@
 """The pictures of a run: its errors over time, and one prediction beside its truth."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from torch import Tensor
 from torch_geometric.data import Data
@@ -63,3 +65,15 @@ def _draw_row(row: SubFigure, mesh: Data, name: str, truth: Tensor, out: Tensor)
     plot(mesh, values[0], ax=panels[0], title=f"{label}: truth", limits=limits)
     plot(mesh, values[1], ax=panels[1], title="prediction", limits=limits)
     plot(mesh, values[2], ax=panels[2], title="error", cmap="magma")
+    if mesh.pos.shape[1] == 2 and len(varying_axes(mesh.pos)) == 2:
+        _zoom(panels, mesh.pos)
+
+
+def _zoom(panels: Iterable[Axes], pos: Tensor) -> None:
+    """On the half of the nodes around their median, if they take up little of a far field."""
+    centre = pos.median(0).values
+    reach = (pos - centre).abs().amax(1)
+    if (half := float(reach.median())) < reach.max() / 8:
+        x, y = centre.tolist()
+        for axes in panels:
+            axes.set(xlim=(x - half, x + half), ylim=(y - half, y + half))

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -16,7 +17,7 @@ from pygno.training.batches import Batches, split
 from pygno.training.config import Config, Settings
 from pygno.training.examples import Examples, Samples, Source
 from pygno.training.extra import require
-from pygno.training.presets import check_options, choose_options, model_name
+from pygno.training.presets import check_options, choose_options, model_name, resolved
 from pygno.training.surrogate import Surrogate
 from pygno.training.survey import survey
 from pygno.transforms.attributes import names_of
@@ -62,7 +63,8 @@ def train(
         options: Arguments for its class, such as ``channels`` or ``period``, with lengths in the
             units of the data. ``frequencies`` are those of the coordinates' encoding.
         max_seconds: Of training and validation, over all resumptions. The learning rate reaches
-            zero at this limit or at ``max_steps``. With neither it is 600, or a resumed run's own.
+            zero at this limit or at ``max_steps``. With neither it is 600, or a resumed run keeps
+            its own. Giving either replaces both.
         max_steps: With this limit alone, a run can be repeated exactly.
         resume: Go on from the last checkpoint in ``out``, if there is one.
         validation: The share of the samples that is held out.
@@ -120,13 +122,15 @@ def train(
         )
         if stored is not None:
             _check_same(folder, stored, config)
-        surrogate = Surrogate(stored or config)
+        config = stored or resolved(config)
+        torch.default_generator.manual_seed(settings.seed)
+        surrogate = Surrogate(config)
 
         if start is None:
             start = runs.Checkpoint(
                 runs.Progress(MAX_SECONDS, None), surrogate.model.state_dict(), {}
             )
-            runs.write_config(folder, stored or config)
+            runs.write_config(folder, config)
         if any(limits):
             start.progress.max_seconds, start.progress.max_steps = limits
         surrogate.model.load_state_dict(start.weights)
@@ -138,6 +142,13 @@ def train(
             batches = Batches(examples, members, found.nodes, config)
             Loop(surrogate, batches, held_out, start, folder).run(trainer or {})
         _draw(folder, surrogate.cpu().eval(), start.progress, examples, held_out)
+    last = start.progress.history[-1] if start.progress.history else {}
+    if (error := last.get("validation") or last.get("training", 0)) > 1:
+        warnings.warn(
+            f"the model is {error:,.0%} off, which is worse than answering zero. Train for longer, "
+            "or with a lower learning rate.",
+            stacklevel=2,
+        )
     return surrogate
 
 

@@ -17,7 +17,9 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 from torch_geometric.data import Batch
 
+from pygno.calculus.integrals import Measure
 from pygno.training.batches import Batches
+from pygno.training.config import Config
 from pygno.training.evaluation import errors_on, evaluation_of, mean_squares, per_field
 from pygno.training.runs import Checkpoint, write_checkpoint
 from pygno.training.soap import Soap
@@ -26,6 +28,7 @@ from pygno.training.surrogate import Surrogate
 _BETAS = (0.9, 0.95)
 _WARMUP = 30  # steps
 _DECAY = 0.8  # the share of the run in which the learning rate falls to zero
+_FAINT = 0.1  # of a target's usual size: no sample's error is relative to less
 _CHECKPOINTS, _LONGEST_GAP = 20, 60.0  # in a run, and the seconds between two
 _OVERHEAD = 0.05  # the most of the time that validation and saving may take
 
@@ -85,27 +88,19 @@ class Loop(lightning.LightningModule):
         self._started = monotonic() - self.progress.seconds
 
     def training_step(self, batch: Batch, _: int) -> Tensor:
-        progress, config = self.progress, self.surrogate._config
+        progress = self.progress
         rate = min(1, (progress.step + 1) / _WARMUP) * min(1, (1 - progress.share()) / _DECAY)
         for group in self.soap.param_groups:
             group["lr"] = rate * self.settings.learning_rate
 
         out, truth = self.surrogate._beside_truth(batch)
-        error, size = (mean_squares(f, batch, config.targets) for f in (out - truth, truth))
-        # Each target's relative error, in units of what the model has to learn of it. A large mean
-        # would hide a pressure beside a velocity, and a truth near zero would swamp the rest.
-        values = config.x if config.is_series else config.y
-        mean, std = out.new_tensor([values.mean, values.std])[:, -out.shape[-1] :]
-        typical = per_field(mean.square() + std.square(), config.targets)
-        unknown = per_field(out.new_tensor(config.y.std).square(), config.targets)
-        relative = (error / size.clamp(min=1e-6 * typical + 1e-300) + 1e-30).sqrt()
-        loss = (relative * (typical / unknown).where(unknown > 0, 0).sqrt()).mean()
+        loss, error = _loss(out, truth, batch, self.surrogate._config)
         if not loss.isfinite():
             raise ValueError(
                 f"the loss is not finite at step {progress.step}. Train anew with a lower "
                 f"learning rate than {self.settings.learning_rate:g}."
             )
-        self._errors.append(float(relative.detach().mean()))
+        self._errors.append(float(error))
         self.log("training_error", self._errors[-1], batch_size=1)
         return loss
 
@@ -140,6 +135,24 @@ class Loop(lightning.LightningModule):
         write_checkpoint(self.folder, Checkpoint(progress, weights, state))
         self._errors, self._saved_at = [], progress.share()
         self._rested_at = progress.seconds + (monotonic() - began) / _OVERHEAD
+
+
+def _loss(out: Tensor, truth: Tensor, batch: Batch, config: Config) -> tuple[Tensor, Tensor]:
+    """Each target's relative error in units of what there is to learn of it; and their plain mean.
+
+    A large mean would otherwise hide a pressure beside a velocity.
+    """
+    measure, targets = Measure(batch.importance, batch.batch), config.targets
+    error, size = (mean_squares(f, measure, targets) for f in (out - truth, truth))
+    values = config.x if config.is_series else config.y
+    mean, std = out.new_tensor([values.mean, values.std])[:, -out.shape[-1] :]
+    typical = per_field(mean.square() + std.square(), targets)
+    unknown = per_field(out.new_tensor(config.y.std).square(), targets)
+    # An unloaded case, whose truth is zero or nearly so, must not swamp the others.
+    size = size.where(size > 0, typical).clamp(min=_FAINT**2 * typical + 1e-300)
+    relative = (error / size + 1e-30).sqrt()
+    loss = relative * (typical / unknown).where(unknown > 0, 0).sqrt()
+    return loss.mean(), relative.detach().mean()
 
 
 @contextlib.contextmanager

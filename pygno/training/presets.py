@@ -1,5 +1,6 @@
 """The models that can be trained by name, and their settings for a data set."""
 
+import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -64,10 +65,23 @@ def check_options(name: str, given: Mapping[str, Any]) -> None:
 
 
 def choose_options(name: str, survey: Survey, given: Mapping[str, Any]) -> Options:
-    """All of them, so that a stored run does not depend on the defaults of a later release."""
     # A mesh is graded where the solution changes quickly, and shorter waves can follow it there.
-    frequencies = min(8, 3 + int(math.log2(survey.grading)))
+    frequencies = min(12, 3 + int(math.log2(survey.grading)))
+    periods = check_period(given.get("period"), len(survey.domain.low), None) or []
+    # The widest ball must stay within half a period.
+    survey = dataclasses.replace(survey, cell=min([survey.cell, *(p / 8 for p in periods if p)]))
     return _defaults(name) | {"frequencies": frequencies} | MODELS[name][1](survey) | dict(given)
+
+
+def resolved(config: Config) -> Config:
+    """With the values that the model derives, so that no later default changes a stored run."""
+    model, side = build(config), max(config.domain.size)
+    derived = {
+        "modes": getattr(model, "modes", None),
+        "radius": model.radius and model.radius * side,
+    }
+    options = {k: derived.get(k) if v is None else v for k, v in config.options.items()}
+    return dataclasses.replace(config, options=options)
 
 
 def build(config: Config) -> Model:

@@ -63,7 +63,8 @@ def _turned_adam(gradient: Tensor, state: dict[str, Tensor], fast: float, slow: 
     if not state:
         for side, covariance in covariances.items():
             state[side] = (1 - slow) * covariance
-            state[f"{side}_basis"] = torch.linalg.eigh(covariance.double())[1].flip(-1).to(gradient)
+            vectors = torch.linalg.eigh(covariance.double()).eigenvectors
+            state[f"{side}_basis"] = vectors.flip(-1).to(gradient).contiguous()
         return torch.zeros_like(gradient)
 
     left, right = state["left_basis"], state["right_basis"]
@@ -81,7 +82,9 @@ def _refresh(state: dict[str, Tensor], side: str) -> None:
     old = state[f"{side}_basis"]
     image = state[side] @ old
     order = (old * image).sum(-2).argsort(descending=True, stable=True)
-    new = state[f"{side}_basis"] = torch.linalg.qr(image.take_along_dim(order[:, None], -1)).Q
+    # Laid out as a checkpoint gives it back, so that a resumed run rounds alike.
+    new = torch.linalg.qr(image.take_along_dim(order[:, None], -1)).Q.contiguous()
+    state[f"{side}_basis"] = new
     if side == "left":
         state["mean"] = new.mT @ old @ state["mean"]
         state["square"] = state["square"].take_along_dim(order[:, :, None], -2)

@@ -15,7 +15,7 @@ from pygno.nn.layer import check_count
 from pygno.ops.backend import floating_dtype
 from pygno.training.config import Config, channels
 from pygno.training.doubts import doubts
-from pygno.training.fields import by_field, columns, true_pos
+from pygno.training.fields import by_field, columns, has_field, true_pos
 from pygno.training.presets import build
 from pygno.transforms.attributes import weight_of
 
@@ -30,6 +30,7 @@ class Surrogate(nn.Module):
         model: The model from :mod:`pygno.models`, which sees the unit box and standardised values.
         inputs, targets: The names of the fields.
         in_channels, out_channels, dim: As a model has them.
+        time_step: The time that one step stands for, if the training data gave it.
         radius: The model's smallest radius in the units of the data, or None if it has none.
     """
 
@@ -39,7 +40,8 @@ class Surrogate(nn.Module):
         self.inputs = [field.name for field in config.inputs]
         self.targets = [field.name for field in config.targets]
         self.in_channels, self.out_channels = channels(config.reads), channels(config.targets)
-        self.dim, radius = self.model.dim, getattr(self.model, "radius", None)
+        self.dim, radius = self.model.dim, self.model.radius
+        self.time_step = config.domain.time_step
         self.radius = radius and radius * max(config.domain.size)
 
     def forward(
@@ -50,7 +52,8 @@ class Surrogate(nn.Module):
         Args:
             data: A ``Data`` or ``Batch``. Its ``x`` holds the inputs side by side. Without ``x``
                 they are taken from its fields.
-            query_pos: Where to answer, if not at the nodes. The answer is interpolated from those.
+            query_pos: Where to answer, if not at the nodes. The answer is interpolated linearly,
+                and outside the mesh is that of its nearest point.
             query_batch: The sample of each query, sorted, if ``data`` holds several.
         """
         check_data(data, self.dim)
@@ -59,7 +62,7 @@ class Surrogate(nn.Module):
         if query_pos is None:
             return out
         batch = None if data.batch is None or query_batch is None else (data.batch, query_batch)
-        interpolate = Interpolate(self.out_channels)
+        interpolate = Interpolate(self.out_channels, method="barycentric")
         return interpolate(out, (data.pos, query_pos), data.quad_weight, batch, mesh=data)
 
     def rollout(self, data: Data, steps: int) -> Tensor:
@@ -83,13 +86,15 @@ class Surrogate(nn.Module):
         inputs far outside the trained range.
 
         Args:
-            data: The mesh, as for calling the model.
+            data: The mesh. Its fields are read, or its ``x`` if it lacks any of them.
             steps: How many time steps to go on, if the model takes any. By default one.
         """
         check_data(data, self.dim)
         if data.batch is not None:
             raise TypeError("predict takes one mesh. Call the model itself on a Batch.")
         result, data = copy.copy(data), copy.copy(data).to(next(self.parameters()).device)
+        if all(field.computed or has_field(data, field.name) for field in self._config.reads):
+            data.x = columns(data, self._config.reads)[:, 0]
         data.x = self._x(data)
         for doubt in doubts(self._config, self.radius, true_pos(data), data.quad_weight, data.x):
             warnings.warn(doubt, stacklevel=3)
@@ -111,6 +116,12 @@ class Surrogate(nn.Module):
 
     def _answer(self, x: Tensor, data: Data) -> Tensor:
         """In float64, as a small change may ride on a large mean."""
+        mean, std = x.new_tensor([self._config.y.mean, self._config.y.std])
+        out = mean + std * self._standard_answer(x, data)
+        return out + x[:, -self.out_channels :] if self._config.is_series else out
+
+    def _standard_answer(self, x: Tensor, data: Data) -> Tensor:
+        """The model's own output. Stored weights rely on each of these scales."""
         config, domain = self._config, self._config.domain
         mean, std = x.new_tensor([config.x.mean, config.x.std])
         scaled = Data(
@@ -119,9 +130,7 @@ class Surrogate(nn.Module):
             quad_weight=weight_of(data).double() * (domain.fill / domain.measure[1]),
             batch=data.batch,
         )
-        mean, std = x.new_tensor([config.y.mean, config.y.std])
-        out = mean + std * self.model(scaled)
-        return out + x[:, -self.out_channels :] if config.is_series else out
+        return self.model(scaled)
 
     def _unroll(self, inputs: Tensor, state: Tensor, data: Data) -> Tensor:
         """One step for each time of the inputs, ``[n, times, c]``."""

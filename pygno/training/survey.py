@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +16,7 @@ from pygno.training.config import Domain, Statistics
 from pygno.training.examples import Example, Examples
 from pygno.transforms.attributes import bounding_box
 
+SAME_STEP = 1.05  # the most that the ratio of two time steps may be
 _NAMED = 5  # faulty samples in one message
 _PROBES = 512  # nodes at which the spacing is measured
 _SHAPES = 8  # meshes that decide the cell size
@@ -41,6 +43,7 @@ class Survey:
 def survey(examples: Examples, members: list[int]) -> Survey:
     """Reads every example, and describes the members. Raises one error for all faulty ones."""
     rows, faults, wanted = [], [], set(members)
+    steps: dict[float, str] = {}
     for index in range(len(examples)):
         try:
             example = examples[index]
@@ -48,6 +51,7 @@ def survey(examples: Examples, members: list[int]) -> Survey:
             faults.append(str(error))
         else:
             rows += [_row(example, examples.samples.is_series)] if index in wanted else []
+            steps |= dict.fromkeys(example.time_steps, examples.names[index])
     if faults:
         more = f" And {len(faults) - _NAMED:,} more." * (len(faults) > _NAMED)
         count = f"{len(faults):,} of {len(examples):,} samples are faulty. " * (len(faults) > 1)
@@ -62,7 +66,9 @@ def survey(examples: Examples, members: list[int]) -> Survey:
     cell = min(max(_cell(meshes, low, side), 1.25 * wide), side / 4)
     fill = _occupied(meshes, low, cell) * (cell / side) ** len(low)
     measures = [float(measure.min()), float(measure.max())]
-    domain = Domain(low.tolist(), high.tolist(), measures, float(spacings[:, 0].max()), fill)
+    domain = Domain(
+        low.tolist(), high.tolist(), measures, float(spacings[:, 0].max()), fill, _time_step(steps)
+    )
     grading = max(1.0, wide / fine) if fine else 1.0
     return Survey(_pooled(x), _pooled(y), domain, cell, grading, int(nodes.max()))
 
@@ -83,13 +89,26 @@ def spacing(pos: Tensor, quad_weight: Tensor) -> tuple[float, float]:
     return float(wide.quantile(0.9)), float(fine.quantile(0.1))
 
 
+def _time_step(steps: dict[float, str]) -> float | None:
+    """From the name of a sample for each step that occurs."""
+    if not steps:
+        return None
+    if (long := max(steps)) > SAME_STEP * (short := min(steps)):
+        warnings.warn(
+            f"the time steps differ, from {short:g} in {steps[short]} to {long:g} in "
+            f"{steps[long]}, but the model takes them for equal. Write them at one interval.",
+            stacklevel=1,
+        )
+    return statistics.median(steps)
+
+
 def _row(example: Example, is_series: bool) -> tuple[Tensor, ...]:
     mesh, x, y = example.mesh, example.x, example.y
     if is_series:
         x, y = torch.cat([x, y], -1), y.diff(dim=1)
     return (
-        _moments(x, mesh.quad_weight),
-        _moments(y, mesh.quad_weight),
+        _moments(x, example.importance),
+        _moments(y, example.importance),
         torch.stack(bounding_box(mesh)),
         mesh.quad_weight.sum(),
         torch.tensor(spacing(mesh.pos, mesh.quad_weight), dtype=torch.float64),

@@ -9,9 +9,9 @@ from training.problems import averaging, decaying, train
 import pygno
 from pygno.cli import main
 
-NAME = "[bold]u $^"
+NAME = "[bold]u, $^"
 TINY = ["--option", "channels=8", "--option", "depth=1", "--max-steps", "3"]
-TRAIN = ["--inputs", "a", "--targets", NAME, *TINY]
+TRAIN = ["--inputs", "a", "--targets", f'"{NAME}"', *TINY]
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +41,7 @@ def test_predict_adds_the_field_that_evaluate_scores(run):
         0,
         "",
     )
+    assert run("predict", "run", "data/case 1.vtu", "--out", "new/out").status == 0
     given, result = read("data/case 1.vtu"), read("new/out/case 1.vtu")
     assert all(torch.equal(result[key], value) for key, value in given)
     error = result.pop(f"{NAME}_pred") - given[NAME]
@@ -52,7 +53,7 @@ def test_predict_adds_the_field_that_evaluate_scores(run):
     assert report["samples"][1]["name"].endswith("case 1.vtu")
     assert errors[1] == pytest.approx(expected.item())
     assert report["mean_relative_l2"] == pytest.approx(sum(errors) / 4)
-    assert report["targets"][NAME]["max"] == max(errors)
+    assert report["targets"][NAME]["relative_l2"]["max"] == max(errors)
     assert (
         f"Worst for {NAME}: case {errors.index(max(errors))}.vtu"
         in run("evaluate", "run", "data").out
@@ -96,6 +97,8 @@ def test_predict_names_the_file_of_a_warning_or_a_fault_and_does_the_rest(run):
         (["predict", "run", "data/case 0.vtu", "--out", "data"], "would replace the input"),
         (["predict", "run", "data/case 0.vtu", "case 0.vtu", "--out", "o"], "the prediction for"),
         (["predict", "run", "data/case 0.vtu", "--out", "o", "--steps", "2"], "no time steps"),
+        (["predict", "run", "case 0.vtu", "--out", "data"], "no earlier prediction"),
+        (["train", "data", "--out", "o", *TRAIN, "--option", "skip=no"], "skip must be"),
         (["predict", "data", "data/case 0.vtu", "--out", "o"], "is no run"),
         (["train", "data", "--out", "run", *TRAIN], "--resume"),
         (["train", "data", "--out", "o", *TRAIN, "--option", "wide"], "NAME=VALUE"),
@@ -155,3 +158,12 @@ def test_time_series_from_files(run, tmp_path):
     )
     report = json.loads(run("evaluate", "r", "series", "--json").out)
     assert report["mean_relative_l2"] == pytest.approx((error / size).sqrt().item())
+
+
+def test_a_warning_of_every_file_is_given_once(run, tmp_path):
+    (tmp_path / "tables").mkdir()
+    for k in range(3):
+        rows = (f"{x},{y},{1 + x}\n" for x, y in torch.rand(30, 2).tolist())
+        (tmp_path / f"tables/{k}.csv").write_text("x,y,u\n" + "".join(rows))
+    result = run("train", "tables", "--targets", "u", "--out", "o", *TINY)
+    assert (result.status, result.err.count("warning")) == (0, 1)

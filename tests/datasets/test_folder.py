@@ -188,6 +188,7 @@ def test_time_is_the_second_axis_of_a_series(tmp_path):
     (series,) = MeshFolder(tmp_path, series=True)
     for name in ("u", "v", "cell_k"):
         assert torch.equal(series[name], torch.stack([step[name] for step in steps], dim=1))
+    assert series.time.tolist() == [[0, 1, 2]]
     assert torch.equal(series.group_wall, steps[0].group_wall)
     assert series.quad_weight.sum().item() == pytest.approx(1)
 
@@ -201,6 +202,7 @@ def test_a_gmsh_series_leaves_out_a_field_with_gaps(tmp_path):
     (tmp_path / "a.msh").write_text(text)
     with pytest.warns(UserWarning, match="left out 'early'"):
         series = read_series(tmp_path / "a.msh")
+    assert series.time.tolist() == [[0, 1, 2]]
     assert [tag.tolist() for tag in series.cell_fields().values()] == [[[5, 5, 5]]]
     assert {name: field.tolist() for name, field in series.point_fields().items()} == {
         "u": [[0, 1, 2], [7, 7, 7]],
@@ -216,7 +218,8 @@ def test_an_xdmf_series(tmp_path):
     grids = "".join(f'<Grid><Time Value="{t}"/>{mesh}{field.format(t)}</Grid>' for t in (2, 1))
     series = f'<Grid GridType="Collection" CollectionType="Temporal">{grids}</Grid>'
     (tmp_path / "a.xdmf").write_text(f"<Xdmf><Domain>{series}</Domain></Xdmf>")
-    assert read_series(tmp_path / "a.xdmf").u.tolist() == [[1, 2], [8, 8], [9, 9]]
+    series = read_series(tmp_path / "a.xdmf")
+    assert (series.time.tolist(), series.u.tolist()) == ([[1, 2]], [[1, 2], [8, 8], [9, 9]])
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,13 @@ def test_gino_warns_of_points_that_its_grid_misses():
         small(GINO)(data)
 
 
+def test_the_multiscale_model_warns_of_data_wider_than_its_size():
+    data = cloud(20)
+    data.pos *= 1000
+    with pytest.warns(UserWarning, match="spans more than size"):
+        small(MultiScaleGNO)(data)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

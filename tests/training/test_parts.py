@@ -75,7 +75,8 @@ def test_jitter_leaves_a_cloud_and_an_unused_node_alone():
 
 def test_thinning_keeps_the_measure_of_each_part():
     mesh = box("triangle", 40, grading=2, dtype=torch.float64)
-    nodes, weight = thinned(mesh.pos, mesh.quad_weight, 300)
+    nodes, factor = thinned(mesh.pos, mesh.quad_weight, 300)
+    weight = factor * mesh.quad_weight[nodes]
     assert len(nodes.unique()) == 300
     assert weight.sum().item() == pytest.approx(1)
     assert (weight @ mesh.pos[nodes]).tolist() == pytest.approx([0.5, 0.5], abs=0.01)

@@ -47,6 +47,9 @@ def test_the_evaluation_is_the_weighted_relative_error(trained):
     evaluation = evaluate(trained[0], [data, zero])
     assert evaluation.errors == {"u": [pytest.approx(expected), None]}
     assert evaluation.error == pytest.approx(expected)
+    variation = data.quad_weight @ (data.u - data.quad_weight @ data.u) ** 2
+    centered = (data.quad_weight @ error**2 / variation).sqrt().item()
+    assert evaluation.centered_errors == {"u": [pytest.approx(centered), None]}
 
 
 def test_a_surrogate_takes_fields_or_x_batches_and_queries(trained):
@@ -55,9 +58,12 @@ def test_a_surrogate_takes_fields_or_x_batches_and_queries(trained):
     torch.testing.assert_close(out, torch.cat([model(first), model(second)]), rtol=1e-5, atol=1e-5)
     plain = Data(first.a[:, None], pos=first.pos, quad_weight=first.quad_weight)
     assert torch.equal(model(plain), model(first))
+    stale = first.clone().update({"x": 0 * plain.x})
+    assert all(torch.equal(model.predict(d).u_pred, model(first)[:, 0]) for d in (plain, stale))
     between = torch.tensor([[0.31, 0.52], [0.7, 0.2]]).double()
     exact = first.u[0] + (first.u[-1] - first.u[0]) * between[:, :1]
     torch.testing.assert_close(model(first, between), exact, rtol=0.08, atol=0)
+    torch.testing.assert_close(model(first, torch.tensor([[5.0, 5.0]]).double()), model(first)[-1:])
 
 
 def test_a_surrogate_converges_and_obeys_the_law_of_splitting(trained):
@@ -222,3 +228,37 @@ def test_a_rollout_learns_the_decay_and_its_checkpointed_gradient_is_right(tmp_p
     torch.testing.assert_close(
         *(torch.autograd.grad(f.sum(), leaves) for f in (rolled[:, 2], state))
     )
+
+
+def test_unequal_time_steps_draw_warnings(tmp_path):
+    series = [
+        decaying(k).update({"time": dt * torch.arange(6.0)[None]}) for k, dt in enumerate([2, 2, 3])
+    ]
+    with pytest.warns(UserWarning, match="from 2 in sample 1 to 3 in sample 2"):
+        train(series, tmp_path / "mixed", inputs=[], rollout=1, max_steps=1)
+    model = train(series[:2], tmp_path / "even", inputs=[], rollout=1, max_steps=1)
+    assert model.time_step == 2
+    with pytest.warns(UserWarning, match="sample 2: it has a time step of 3"):
+        evaluate(model, series)
+
+
+def test_the_wall_of_a_far_field_is_trained_on(tmp_path):
+    mesh, near = pygno.datasets.airfoil_mesh(96), []
+    mesh.near = (mesh.pos - torch.tensor([0.5, 0])).norm(dim=1) < 0.6
+    assert mesh.quad_weight[mesh.near].sum() < 0.06 * mesh.quad_weight.sum()
+    watch = watching(lambda _, __, batch: near.append(batch.x.mean()))
+    train([mesh], tmp_path, True, inputs="near", targets="pressure", max_points=300, trainer=watch)
+    assert min(near) > 0.12
+
+
+def test_a_case_without_load_does_not_swamp_the_loss(tmp_path):
+    unloaded = averaging(0)
+    unloaded.a, unloaded.u = 0 * unloaded.a, 0 * unloaded.u
+    train([unloaded, *SAMPLES[:3]], tmp_path, validation=0, batch_size=4, max_steps=1)
+    assert json.loads((tmp_path / "history.json").read_text())["history"][0]["training"] < 2
+
+
+def test_a_period_bounds_the_radii_and_derived_options_are_stored(tmp_path):
+    model = train(SAMPLES[:2], tmp_path, options=TINY | {"period": [1, None]}, max_steps=1)
+    options = json.loads((tmp_path / "config.json").read_text())["options"]
+    assert (options["cell_size"], options["modes"], model.radius) == (1 / 8, [2, 2], 1.9 / 8)
