@@ -166,4 +166,4 @@ def test_a_warning_of_every_file_is_given_once(run, tmp_path):
         rows = (f"{x},{y},{1 + x}\n" for x, y in torch.rand(30, 2).tolist())
         (tmp_path / f"tables/{k}.csv").write_text("x,y,u\n" + "".join(rows))
     result = run("train", "tables", "--targets", "u", "--out", "o", *TINY)
-    assert (result.status, result.err.count("warning")) == (0, 1)
+    assert (result.status, result.err.count("pygno: warning")) == (0, 1), result.err
