@@ -50,6 +50,7 @@ gpu-check: install
 benchmark: install $(VENV)/.extensions
 	$(INSTALL) --group benchmark
 	for name in speed attention laplacian meshes; do $(VENV)/bin/python benchmarks/$$name.py || exit; done
+	$(VENV)/bin/python benchmarks/resolution.py
 
 clean:
 	rm -rf $(VENV) build

@@ -32,10 +32,10 @@ def run_training_demo(path: Path, seconds: float) -> None:
         f"On a new problem it is {before} off on the coarse mesh, and {after} on the fine one."
     )
 
-    figure = new_figure(height=2.9)
+    figure = new_figure(height=2.4)
     panels, example, fine = figure.subplots(1, 4), solved[0], model.predict(fine)
     limits = 0, float(fine.u.max())
-    plot(example, "u", ax=panels[0])
+    plot(example, example.u, ax=panels[0])
     plot(example, ax=panels[0], title=f"trained on {_COARSE} nodes")
     plot(fine, fine.u, ax=panels[1], limits=limits, title=f"truth on {_FINE:,}")
     plot(fine, fine.u_pred, ax=panels[2], limits=limits, title="prediction")

@@ -129,7 +129,9 @@ def _pooled(moments: Tensor) -> Statistics:
     """Each sample counts once."""
     means, variances, least, most = moments.unbind(1)
     mean, least, most = means.mean(0), least.amin(0), most.amax(0)
-    std = (variances + (means - mean).square()).mean(0).sqrt() * (least < most)
+    # Averaging a constant cell field leaves rounding, which standardising would blow up.
+    varies = most - least > 1e-12 * mean.abs()
+    std = (variances + (means - mean).square()).mean(0).sqrt() * varies
     return Statistics(*(row.tolist() for row in (mean.clamp(least, most), std, least, most)))
 
 

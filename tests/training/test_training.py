@@ -262,3 +262,10 @@ def test_a_period_bounds_the_radii_and_derived_options_are_stored(tmp_path):
     model = train(SAMPLES[:2], tmp_path, options=TINY | {"period": [1, None]}, max_steps=1)
     options = json.loads((tmp_path / "config.json").read_text())["options"]
     assert (options["cell_size"], options["modes"], model.radius) == (1 / 8, [2, 2], 1.9 / 8)
+
+
+def test_a_constant_cell_field_is_constant_despite_rounding(tmp_path):
+    data = averaging(0)
+    data.cell_k = torch.full([72], 0.3, dtype=torch.float64)
+    train([data], tmp_path, inputs="k", max_steps=1)
+    assert json.loads((tmp_path / "config.json").read_text())["x"]["std"] == [0]
