@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 
 from pygno.cells.elements import family_name
 from pygno.cells.storage import blocks
+from pygno.files import SCRATCH
 from pygno.io import native
 from pygno.io.contents import Contents, MeshError
 from pygno.io.exporting import as_array, check_single, to_contents
@@ -43,7 +44,7 @@ def write(path: str | os.PathLike[str], data: Data) -> None:
     file = Path(path)
     folder = file.resolve().parent  # A link is written through, not replaced.
     try:
-        with tempfile.TemporaryDirectory(prefix=".pygno-", dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=folder) as scratch:
             draft = Path(scratch, file.name)
             notes = native.save(draft, data) if suffix_of(file) == ".npz" else _export(draft, data)
             for companion in set(draft.parent.iterdir()) - {draft}:

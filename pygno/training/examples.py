@@ -17,7 +17,7 @@ from pygno.io import MeshError
 from pygno.training.config import Field, channels
 from pygno.training.fields import columns, describe, true_pos
 from pygno.training.jitter import Jitter
-from pygno.transforms.attributes import weight_of
+from pygno.transforms.attributes import CELLS, weight_of
 
 Source = str | os.PathLike[str] | Sequence[Data]
 """A folder of mesh files, or a data set."""
@@ -148,9 +148,7 @@ class Examples:
                 raise ValueError(
                     f"it has {values.shape[1]} time step(s), and {self.steps + 1} are needed."
                 )
-            cells = {
-                k: data[k] for k in ("cell_index", "cell_size", "cell_type", "face") if k in data
-            }
+            cells = {key: data[key] for key in (*CELLS, "face") if key in data}
             mesh = Data(pos=pos, quad_weight=weight_of(data).double(), **cells).detach().cpu()
             steps = data.time.flatten().diff() if is_series and "time" in data else torch.empty(0)
         x, y = values.tensor_split([channels(self.inputs)], -1)
