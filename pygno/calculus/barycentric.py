@@ -17,7 +17,7 @@ from pygno.quadrature.linear import linear_cells, surface_triangles
 def barycentric(balls: Balls, part: Part) -> Iterator[Rows]:
     """A query takes its nearest simplex. A node takes the mean over those around it, by size."""
     pos, device = part.balls.source_pos, balls.source_pos.device
-    meshed = _solid(as_simplices(part.cells, pos), pos) if part.cells else None
+    meshed = solid_simplices(part.cells, pos) if part.cells else None
     for sources, queries in part.samples:
         if meshed is None:
             simplices = sources[triangulate(pos[sources])]
@@ -33,12 +33,12 @@ def barycentric(balls: Balls, part: Part) -> Iterator[Rows]:
             queries, found = queries.to(device), found.to(device)
             corners = balls.source_pos[found]
             value = nearest_point(balls.query_pos[queries], corners).unsqueeze(1)
-            weights = torch.cat([value, _gradients(corners)[0]], 1)
+            weights = torch.cat([value, hat_gradients(corners)[0]], 1)
             yield Rows(queries, found, weights, torch.ones_like(queries))
 
 
 def _at_corners(pos: Tensor, simplices: Tensor) -> Iterator[Rows]:
-    gradients, size = _gradients(pos[simplices])
+    gradients, size = hat_gradients(pos[simplices])
     around = size.new_zeros(len(pos)).index_add(
         0, simplices.T.flatten(), size.repeat(simplices.shape[1])
     )
@@ -49,14 +49,16 @@ def _at_corners(pos: Tensor, simplices: Tensor) -> Iterator[Rows]:
         )
 
 
-def _gradients(corners: Tensor) -> tuple[Tensor, Tensor]:
+def hat_gradients(corners: Tensor) -> tuple[Tensor, Tensor]:
     """Those of the barycentric coordinates, ``[m, d, k]``, and a multiple of the measures."""
     q, r = torch.linalg.qr((corners[:, 1:] - corners[:, :1]).mT)
     rest = torch.linalg.solve_triangular(r, q.mT, upper=True).mT
     return torch.cat([-rest.sum(2, keepdim=True), rest], 2), r.diagonal(0, 1, 2).prod(1).abs()
 
 
-def _solid(simplices: Tensor, pos: Tensor) -> Tensor:
+def solid_simplices(cells: dict[str, Tensor], pos: Tensor) -> Tensor:
+    """The cells as simplices, without the flat ones."""
+    simplices = as_simplices(cells, pos)
     edges = (pos[simplices[:, 1:]] - pos[simplices[:, :1]]).mT
     heights = torch.linalg.qr(edges, mode="r").R.diagonal(0, 1, 2).abs()
     return simplices[(heights > 1e-12 * edges.norm(dim=1)).all(1)]

@@ -76,7 +76,10 @@ class Nearest:
         for tree in self._trees:
             if tree.n >= 4 * self._least:
                 some = tree.data[np.lexsort(tree.data.T)[:: max(1, tree.n // 128)]]
-                near = tree.data[tree.query(some, 4 * tree.m)[1]]
+                near = tree.data[tree.query(some, 4 * tree.m)[1]] - some[:, None]
+                for axis, length in enumerate(self._part.balls.period or ()):
+                    if length:
+                        near[..., axis] -= length * np.round(near[..., axis] / length)
                 spread = np.linalg.svd(near - near.mean(1, keepdims=True), compute_uv=False)
                 if (spread[:, -1] < 0.2 * spread[:, 0]).mean() > 0.75:
                     return True

@@ -4,5 +4,6 @@ from pygno.datasets.airfoil import airfoil_mesh
 from pygno.datasets.arrays import MeshArrays
 from pygno.datasets.folder import MeshFolder
 from pygno.datasets.generated import Darcy, Elasticity
+from pygno.datasets.navier_stokes import NavierStokes
 
-__all__ = ["Darcy", "Elasticity", "MeshArrays", "MeshFolder", "airfoil_mesh"]
+__all__ = ["Darcy", "Elasticity", "MeshArrays", "MeshFolder", "NavierStokes", "airfoil_mesh"]

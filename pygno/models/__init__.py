@@ -1,8 +1,23 @@
 """Whole operators, called as ``model(data)`` or ``model(data, query_pos, query_batch)``."""
 
+from pygno.models.fno import FNO, SFNO
 from pygno.models.gino import GINO
 from pygno.models.gno import GNO
+from pygno.models.latent import DeepONet, PCANet
 from pygno.models.multiscale import MultiScaleGNO
+from pygno.models.oformer import OFormer
 from pygno.models.transformer import TransformerNO
+from pygno.models.uno import UNO
 
-__all__ = ["GINO", "GNO", "MultiScaleGNO", "TransformerNO"]
+__all__ = [
+    "FNO",
+    "GINO",
+    "GNO",
+    "SFNO",
+    "UNO",
+    "DeepONet",
+    "MultiScaleGNO",
+    "OFormer",
+    "PCANet",
+    "TransformerNO",
+]

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from pygno.models.blocks import Geometry, ball_block, spectral_blocks
+from pygno.models.blocks import Block, ball_block
+from pygno.models.geometry import Geometry
 from pygno.models.model import Model
-from pygno.nn import GNOConv
+from pygno.nn import GNOConv, SpectralConv
 from pygno.nn.layer import Bounds, check_bounds, check_count, per_axis
-from pygno.ops.geometry import Period, Points, check_radius
+from pygno.ops.geometry import Period, check_radius
 from pygno.ops.samples import can_read
 
 
@@ -94,8 +95,9 @@ class GINO(Model):
             for p, n, h in zip(periods, cells, self._steps, strict=True)
         ]
         self.modes = [math.ceil(n / 4) for n in cells] if modes is None else modes
-        self.blocks = spectral_blocks(
-            check_count(depth, "depth"), channels, self.modes, size, padding
+        conv = partial(SpectralConv, channels, channels, dim, size=size, padding=padding)
+        self.blocks = nn.ModuleList(
+            Block(conv(self.modes), channels) for _ in range(check_count(depth, "depth"))
         )
         self._finish(
             channels, partial(ball_block, channels, dim, self.radius, hidden, period), skip
@@ -113,23 +115,16 @@ class GINO(Model):
         return out
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
-        grid = self._grid(sources.batch, x.device)
+        grid = sources.grid(self._axes(x.device), math.prod(self._steps))
         encoded = sources.toward(grid.pos, grid.batch).apply(self.encoder, x)
         # The mollifier's integral is about this, in up to three dimensions.
         return grid.through(self.blocks, encoded / self.radius**self.dim), grid
 
-    def _grid(self, batch: Points | None, device: torch.device) -> Geometry:
-        """One copy for each sample that has points."""
-        axes = (
+    def _axes(self, device: torch.device) -> list[Tensor]:
+        return [
             low + step * (0.5 + torch.arange(n, dtype=torch.float64, device=device))
             for low, step, n in zip(self.bounds[0], self._steps, self.resolution, strict=True)
-        )
-        pos = torch.cartesian_prod(*axes).view(-1, self.dim)
-        if isinstance(batch, Tensor):
-            samples = batch.unique_consecutive()
-            pos, batch = pos.repeat(len(samples), 1), samples.repeat_interleave(len(pos))
-        weight = pos.new_full([len(pos)], math.prod(self._steps))
-        return Geometry(pos, weight, batch, shape=self.resolution)
+        ]
 
     def _check_inside(self, pos: Tensor, name: str) -> None:
         low, high, step, period = pos.new_tensor(

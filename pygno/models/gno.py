@@ -5,7 +5,8 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from pygno.models.blocks import Geometry, ball_block
+from pygno.models.blocks import ball_block
+from pygno.models.geometry import Geometry
 from pygno.models.model import Model
 from pygno.nn.layer import check_choice, check_count
 from pygno.ops.geometry import Period, check_radius

@@ -1,19 +1,18 @@
 """A U-shaped operator on coarsened clouds."""
 
 import math
-import operator
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
 from torch import Tensor, nn
 
-from pygno.models.blocks import Block, Geometry, ball_block, spectral_blocks
+from pygno.models.blocks import Block, ball_block
+from pygno.models.box import Box
+from pygno.models.geometry import Geometry
 from pygno.models.model import Model
 from pygno.nn import SmoothPool
-from pygno.nn.layer import check_count, check_positive, per_axis
-from pygno.ops.geometry import Period, split
-from pygno.ops.samples import can_read
+from pygno.nn.layer import check_count, check_positive
+from pygno.ops.geometry import Period
 
 # In cells. A ball then holds the next nodes along each axis and diagonal, and no others.
 REACH = 1.9
@@ -68,34 +67,23 @@ class MultiScaleGNO(Model):
         self.cell_size = check_positive(given, "cell_size")
         cells = [self.cell_size * 2**level for level in range(check_count(levels, "levels"))]
         self.radius = REACH * self.cell_size
-        periods = self.coordinates.period
-        size = [
-            p or check_positive(side, "size")
-            for p, side in zip(periods, per_axis(size, dim, "size"), strict=True)
-        ]
+        box = self._box = Box(size, self.coordinates.period, 0.4, cells[-1])
 
         def block(cell: float) -> Block:
             return ball_block(channels, dim, REACH * cell, hidden, period)
 
         self.pools = nn.ModuleList(SmoothPool(cell, period=period) for cell in cells)
         self.down = nn.ModuleList(map(block, cells))
-        padding = [
-            0 if p else max(0.4 * side, cells[-1]) for p, side in zip(periods, size, strict=True)
-        ]
-        self.modes = [math.ceil(side / cells[-1] / 2) for side in size] if modes is None else modes
-        self.bottom = spectral_blocks(
-            check_count(depth, "depth"), channels, self.modes, size, padding
+        self.modes = [math.ceil(s / cells[-1] / 2) for s in box.size] if modes is None else modes
+        self.bottom = nn.ModuleList(
+            box.block(channels, self.modes) for _ in range(check_count(depth, "depth"))
         )
-        self._room = [
-            math.inf if p else side + gap
-            for p, side, gap in zip(periods, size, padding, strict=True)
-        ]
         self.unpool = nn.ModuleList(map(block, cells[:0:-1]))
         self.up = nn.ModuleList(map(block, cells[-2::-1]))
         self._finish(channels, partial(block, cells[0]), skip)
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
-        self._check_extent(sources)
+        self._box.check(sources)
         points, levels = sources, []
         for pool, block in zip(self.pools, self.down, strict=True):
             x, *cloud = pool(x, points.pos, points.quad_weight, points.batch)
@@ -107,19 +95,3 @@ class MultiScaleGNO(Model):
             x = block(unpool(kept, points.toward(finer.pos, finer.batch), source=x), finer)
             points = finer
         return x, points
-
-    def _check_extent(self, sources: Geometry) -> None:
-        """Of the first sample, which is enough to show a mistake in the units."""
-        if not can_read(sources.quad_weight):
-            return
-        used = sources.quad_weight > 0
-        if isinstance(sources.batch, Tensor):
-            used &= sources.batch == sources.batch[:1]
-        pos = split(sources.pos, "pos")[0][used].detach()
-        extent = (pos.amax(0) - pos.amin(0)).tolist() if len(pos) else []
-        if any(map(operator.gt, extent, self._room)):
-            warnings.warn(
-                "data.pos spans more than size and its padding, so far ends of the domain act as "
-                "neighbours. Give size and cell_size in its units, or apply NormalizeCoordinates.",
-                stacklevel=1,
-            )

@@ -7,7 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from pygno import nn as layers
-from pygno.models.blocks import Block, Geometry
+from pygno.models.blocks import Block
+from pygno.models.geometry import Geometry
 from pygno.models.model import Model
 from pygno.nn.layer import check_choice, check_count
 from pygno.nn.linear_attention import FORMS

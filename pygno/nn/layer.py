@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.nn.inits import reset
 
 from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Points, make_balls, split
@@ -31,8 +30,7 @@ class Layer(torch.nn.Module):
 
     def reset_parameters(self) -> None:
         """Draw all parameters again."""
-        for module in self.children():
-            reset(module)
+        reset_children(self)
 
     def _check_values(self, x: Any, pos: Tensor, channels: int | None = None) -> None:
         """Check that ``x`` holds this layer's input at the points ``pos``."""
@@ -46,7 +44,8 @@ class Layer(torch.nn.Module):
             )
         for parameter in self.parameters():
             is_cast = torch.is_autocast_enabled(x.device.type) and x.dtype != torch.float64
-            if parameter.device != x.device or (parameter.dtype != x.dtype and not is_cast):
+            dtype = parameter.real.dtype if parameter.is_complex() else parameter.dtype
+            if parameter.device != x.device or (dtype != x.dtype and not is_cast):
                 raise TypeError(
                     f"x is {x.dtype} on {x.device}, but the layer is {parameter.dtype} on "
                     f"{parameter.device}. Convert one of them with .to()."
@@ -117,9 +116,15 @@ class WideBuffers(torch.nn.Module):
         super()._apply(fn, recurse)
         for name, old in before.items():
             new = self.get_buffer(name)
-            if new.dtype != accumulation_dtype(new):
+            if new.is_floating_point() and new.dtype != accumulation_dtype(new):
                 setattr(self, name, old.to(new.device, accumulation_dtype(new)))
         return self
+
+
+def reset_children(module: torch.nn.Module) -> None:
+    """A child that can reset itself does, and the others are searched."""
+    for child in module.children():
+        getattr(child, "reset_parameters", lambda child=child: reset_children(child))()
 
 
 def check_count(value: Any, name: str) -> int:

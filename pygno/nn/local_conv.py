@@ -16,6 +16,7 @@ from pygno.ops.bases import BASES, Basis
 from pygno.ops.basis_integral import basis_matrices
 from pygno.ops.geometry import Period, Points, check_radius, make_balls, split_batch
 from pygno.ops.integral import Quadrature
+from pygno.ops.memo import is_same
 from pygno.ops.search import MAX_EDGES, radius_graph
 from pygno.ops.sparse import SparseMatrices
 
@@ -218,7 +219,7 @@ class LocalConv(BallLayer):
         self, stored: StoredMatrices, pos: Points, quad_weight: Tensor, batch: Points | None
     ) -> tuple[Quadrature, SparseMatrices]:
         def require(name: str, value: Any) -> None:
-            if not _is_same(value, stored.origin[name]):
+            if not is_same(value, stored.origin[name]):
                 raise ValueError(
                     f"matrices do not fit this call, which differs in its {name}. Compute them "
                     "again with layer.matrices(pos, quad_weight, batch), or leave them out."
@@ -241,10 +242,3 @@ class LocalConv(BallLayer):
             f"{type(self).__name__}({self.in_channels}, {self.out_channels}, dim={self.dim}, "
             f"radius={self.radius}, basis={self.basis}, mollifier={self.mollifier!r})"
         )
-
-
-def _is_same(value: Any, stored: Any) -> bool:
-    """By value: a version counter misses what is written through NumPy or ``.data``."""
-    if isinstance(value, Tensor):
-        return value.device == stored.device and torch.equal(value, stored)
-    return bool(value == stored)

@@ -16,7 +16,7 @@ from pygno.nn.layer import (
     check_positive,
     check_weights,
 )
-from pygno.ops.geometry import Period, Points, make_balls, split_batch
+from pygno.ops.geometry import Balls, Period, Points, make_balls, split_batch
 
 
 class StencilLayer(Layer):
@@ -54,31 +54,38 @@ class StencilLayer(Layer):
         """
         balls = make_balls(pos, None, None)
         values, weight = self._source_values(x, balls), check_weights(quad_weight, balls.source_pos)
-        if not isinstance(mesh, Stencils):
-            source_batch, query_batch = split_batch(batch, balls)
-            sources = Data(pos=balls.source_pos, quad_weight=weight, batch=source_batch)
-            if mesh is not None:
-                if not isinstance(mesh, Data) or mesh.num_nodes != len(weight):
-                    raise ValueError(f"mesh must be the Data of the {len(weight)} sources.")
-                sources.update({key: value for key, value in mesh if key in _CELLS})
-            is_at_nodes = balls.query_pos is balls.source_pos and query_batch.equal(source_batch)
-            mesh = Stencils(
-                sources,
-                *(() if is_at_nodes else (balls.query_pos, query_batch)),
-                method=self.method,
-                degree=self.degree,
-                manifold_dim=self.manifold_dim,
-                period=self.period,
-            )
-        else:
+        if isinstance(mesh, Stencils):
             mesh._check_points(pos)
+        else:
+            mesh = self._stencils(balls, weight, batch, mesh)
         return self._answer(differentiate(values, mesh, self.order), balls.query_pos)
+
+    def _stencils(
+        self, balls: Balls, weight: Tensor, batch: Points | None, mesh: Data | None
+    ) -> Stencils:
+        source_batch, query_batch = split_batch(batch, balls)
+        sources = Data(pos=balls.source_pos, quad_weight=weight, batch=source_batch)
+        is_at_nodes = balls.query_pos is balls.source_pos and query_batch.equal(source_batch)
+        return Stencils(
+            sources.update(cells_of(mesh, len(weight))),
+            *(() if is_at_nodes else (balls.query_pos, query_batch)),
+            method=self.method,
+            degree=self.degree,
+            manifold_dim=self.manifold_dim,
+            period=self.period,
+        )
 
     def _answer(self, f: Derivatives, pos: Tensor) -> Tensor:
         raise NotImplementedError
 
 
-_CELLS = ("cell_index", "cell_size", "cell_type", "face")
+def cells_of(mesh: Data | None, nodes: int) -> dict[str, Tensor]:
+    """The attributes that hold the cells of a layer's ``mesh``."""
+    if mesh is None:
+        return {}
+    if not isinstance(mesh, Data) or mesh.num_nodes != nodes:
+        raise ValueError(f"mesh must be the Data of the {nodes} sources.")
+    return {k: mesh[k] for k in ("cell_index", "cell_size", "cell_type", "face") if k in mesh}
 
 
 class DiffConv(StencilLayer):

@@ -20,6 +20,7 @@ class Side(NamedTuple):
 
     shapes: list[tuple[int, int]]
     slot: Tensor | None  # of each point in the concatenated stacks; None if it is its own number
+    order: list[int] | None = None  # the samples as they are stacked; None for a single stack
 
     def stack(self, x: Tensor) -> list[Tensor]:
         """From ``[..., n, c]`` to stacks ``[..., samples, points, c]``, padded with zeros."""
@@ -85,6 +86,25 @@ class Samples:
         with torch.autocast(self.share.device.type, enabled=False):
             out = [formula(*stack) for stack in zip(*stacks, strict=True)]
         return query_side.unstack(out).to(queries[0].dtype)
+
+    def reduce(self, formula: Callable[..., Tensor], sources: Sequence[Tensor]) -> Tensor:
+        """As :meth:`map`, for a ``formula(*sources)`` that gives a matrix for each sample."""
+        side = (self._sides or self._arrange())[0]
+        stacks = [side.stack(self.present(x)) for x in sources]
+        with torch.autocast(self.share.device.type, enabled=False):
+            out = torch.cat([formula(*stack) for stack in zip(*stacks, strict=True)], -3)
+        if side.order is None:
+            return out
+        return out[..., sorted(range(self.count), key=side.order.__getitem__), :, :]
+
+    def expand(self, formula: Callable[..., Tensor], matrices: Tensor, query: Tensor) -> Tensor:
+        """From ``[..., count, k, c]`` to the queries, by ``formula(matrices, query)`` on stacks."""
+        side = (self._sides or self._arrange())[1]
+        if side.order is not None:
+            matrices = matrices[..., side.order, :, :]
+        parts = matrices.split([samples for samples, _ in side.shapes], -3)
+        with torch.autocast(self.share.device.type, enabled=False):
+            return side.unstack([formula(*p) for p in zip(parts, side.stack(query), strict=True)])
 
     def _arrange(self) -> tuple[Side, Side]:
         if self.count == 1:
@@ -157,4 +177,5 @@ def _side(batch: Tensor, sizes: list[int], stacks: list[list[int]]) -> Side:
         return Side(shapes, None)
     first, size = batch.new_tensor([first_slot, sizes])
     shift = first - (size.cumsum(0) - size)
-    return Side(shapes, torch.arange(len(batch), device=batch.device) + shift[batch])
+    order = [sample for samples in stacks for sample in samples] if len(stacks) > 1 else None
+    return Side(shapes, torch.arange(len(batch), device=batch.device) + shift[batch], order)

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Data
 
 from pygno.data import point_field_key
-from pygno.models.model import check_data, check_queries
+from pygno.models.call import check_data, check_queries
 from pygno.nn import Interpolate
 from pygno.nn.layer import check_count
 from pygno.ops.backend import floating_dtype

@@ -1,0 +1,63 @@
+"""The checks on the arguments of ``model(data, query_pos, query_batch)``."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+
+from pygno.models.geometry import Geometry
+from pygno.nn.layer import check_dim, check_weights, without_voids
+from pygno.ops.graph import is_index
+
+
+def sources_of(data: Any, dim: int, query_pos: Any, query_batch: Any) -> Geometry:
+    check_data(data, dim)
+    weight = check_weights(getattr(data, "quad_weight", None), data.pos)
+    check_queries(data, query_pos, query_batch)
+    return Geometry(data.pos, weight, data.batch, mesh=data)
+
+
+def input_of(data: Data, channels: int, dtype: torch.dtype) -> Tensor:
+    x, shape = data.x, (len(data.pos), channels)
+    if not isinstance(x, Tensor) or x.shape != shape:
+        given = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
+        raise ValueError(
+            f"data.x must be {list(shape)}, not {given}. "
+            "Choose it with pygno.transforms.SelectFields, or change in_channels."
+        )
+    is_cast = torch.is_autocast_enabled(x.device.type) and x.is_floating_point()
+    if x.dtype != dtype and not is_cast:
+        raise TypeError(f"data.x is {x.dtype}, but the model is {dtype}. Convert one with .to().")
+    return without_voids(x, data.quad_weight).to(dtype)
+
+
+def check_data(data: Any, dim: int) -> None:
+    if not isinstance(data, Data):
+        raise TypeError(f"data must be a Data or a Batch, not {type(data).__name__}.")
+    check_dim(data.pos, dim)
+
+
+def check_queries(data: Data, pos: Any, batch: Any) -> None:
+    if pos is None:
+        if batch is not None:
+            raise ValueError("query_batch needs query_pos.")
+        return
+    if not isinstance(pos, Tensor) or pos.shape[1:] != data.pos.shape[1:]:
+        given = list(pos.shape) if isinstance(pos, Tensor) else type(pos).__name__
+        raise ValueError(f"query_pos must be a tensor [m, {data.pos.shape[1]}], not {given}.")
+    samples = _count_samples(data)
+    if batch is None:
+        if samples > 1:
+            raise ValueError(f"data holds {samples} samples. Pass query_batch to choose.")
+        return
+    if not is_index(batch) or batch.shape != (len(pos),):
+        raise ValueError(f"query_batch must hold {len(pos)} integers, one for each query.")
+    if len(batch) > 0 and int(batch[-1]) >= samples:
+        raise ValueError(f"query_batch names sample {int(batch[-1])}, but data has {samples}.")
+
+
+def _count_samples(data: Data) -> int:
+    if isinstance(data, Batch):
+        return data.num_graphs
+    return 1 if data.batch is None or len(data.batch) == 0 else int(data.batch[-1]) + 1

@@ -1,0 +1,140 @@
+"""The points that a model's layers work on, and what those layers can share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Batch, Data
+
+from pygno.nn import DiffConv, LocalConv
+from pygno.nn.latent import LatentLayer
+from pygno.nn.layer import Layer
+from pygno.nn.stencil_layers import cells_of
+from pygno.ops.geometry import Points, make_balls, split
+from pygno.ops.grids import find_shape
+from pygno.ops.memo import Memo
+from pygno.ops.samples import can_read
+from pygno.ops.search import MAX_EDGES, radius_graph
+
+
+class Geometry:
+    """The arguments of a layer call after ``x``. Local layers of one radius share one search.
+
+    Args:
+        pos, quad_weight, batch: As a layer takes them.
+        shape: Of the grid that each sample is. Without it the points are examined.
+        mesh: The ``Data`` of the sources, for its cells.
+    """
+
+    def __init__(
+        self,
+        pos: Points,
+        quad_weight: Tensor,
+        batch: Points | None,
+        *,
+        shape: Sequence[int] | None = None,
+        mesh: Data | None = None,
+    ) -> None:
+        self.pos, self.quad_weight, self.batch, self.mesh = pos, quad_weight, batch, mesh
+        self._shape, self._is_examined = shape, shape is not None
+        self._graphs: dict[Any, Tensor] = {}
+        self._memo: Memo | None = None
+
+    def toward(self, pos: Points, batch: Points | None) -> "Geometry":
+        """From these points to other ones. Without ``batch``, both hold the one sample 0."""
+        samples: Any = None
+        if isinstance(batch, Tensor):
+            samples = batch.new_zeros(len(self.pos)) if self.batch is None else self.batch, batch
+        ends = split(self.pos, "pos")[0], split(pos, "pos")[1]
+        return Geometry(ends, self.quad_weight, samples, mesh=self.mesh)
+
+    def grid(self, axes: Sequence[Tensor], cell: float) -> "Geometry":
+        """The product of some axes, once for each of these samples that has points."""
+        pos, batch = torch.cartesian_prod(*axes).view(-1, len(axes)), self.batch
+        if isinstance(batch, Tensor):
+            samples = batch.unique_consecutive()
+            pos, batch = pos.repeat(len(samples), 1), samples.repeat_interleave(len(pos))
+        return Geometry(pos, pos.new_full([len(pos)], cell), batch, shape=[*map(len, axes)])
+
+    def folded(self, x: Tensor, memo: Memo | None = None) -> tuple[Tensor, "Geometry"]:
+        """Samples that all lie on the same points, as several functions on one geometry.
+
+        ``x.flatten(0, -2)`` undoes it. With ``memo``, stencils and matrices serve later calls too.
+        """
+        pos, weight, batch, mesh = self.pos, self.quad_weight, self.batch, self.mesh
+        if isinstance(pos, Tensor) and (n := self._repeated_points(pos)):
+            x, pos, weight, batch = x.unflatten(0, (-1, n)), pos[:n], weight[:n], None
+            mesh = mesh.get_example(0) if isinstance(mesh, Batch) and self._has_cells() else None
+        geometry = Geometry(pos, weight, batch, mesh=mesh)
+        geometry._memo = memo
+        return x, geometry
+
+    def apply(self, layer: nn.Module, x: Points) -> Tensor:
+        options = self._options(layer)
+        graph = None if "matrices" in options else self._graph(layer)
+        return layer(x, self.pos, self.quad_weight, self.batch, graph, **options)
+
+    def through(self, blocks: Iterable[nn.Module], x: Tensor) -> Tensor:
+        for block in blocks:
+            x = block(x, self)
+        return x
+
+    def _graph(self, layer: nn.Module) -> Tensor | None:
+        radius, period = getattr(layer, "radius", None), getattr(layer, "period", None)
+        if not isinstance(layer, Layer) or radius is None or not can_read(self.quad_weight):
+            return None
+        if (radius, period) not in self._graphs:
+            limit = getattr(layer, "max_edges", MAX_EDGES)
+            self._graphs[radius, period] = radius_graph(
+                self.pos, radius, self.batch, period=period, max_edges=limit
+            )
+        return self._graphs[radius, period]
+
+    def _options(self, layer: nn.Module) -> dict[str, Any]:
+        """The keywords that the layer can use. The layers that share a memo are all alike."""
+        pos, weight, batch, mesh = self.pos, self.quad_weight, self.batch, self.mesh
+        if isinstance(layer, LatentLayer):
+            if not self._is_examined and (sizes := self._sizes()) is not None:
+                self._shape, self._is_examined = find_shape(split(pos, "pos")[0], sizes), True
+            return {"shape": self._shape, "mesh": mesh}
+        if self._memo is None or not can_read(weight):
+            return {}
+        origin: list[Any] = [pos, weight, batch]
+        if isinstance(layer, LocalConv) and not (weight.requires_grad or _is_followed(pos)):
+            origin.append(layer.weight.dtype)
+            return {"matrices": self._memo(origin, lambda: layer.matrices(pos, weight, batch))}
+        if isinstance(layer, DiffConv):
+            if _is_followed(pos):
+                return {"mesh": mesh}
+            origin += cells_of(mesh, len(weight)).values()
+            balls = make_balls(pos, None, None)
+            return {"mesh": self._memo(origin, lambda: layer._stencils(balls, weight, batch, mesh))}
+        return {}
+
+    def _sizes(self) -> Tensor | None:
+        """Those of the samples that have points, if the sources are the queries."""
+        if not isinstance(self.pos, Tensor) or not len(self.pos) or not can_read(self.pos):
+            return None
+        if isinstance(self.batch, Tensor):
+            return self.batch.unique_consecutive(return_counts=True)[1]
+        return torch.tensor([len(self.pos)])
+
+    def _repeated_points(self, pos: Tensor) -> int:
+        """How many points each sample has, if they are the same and none needs a derivative."""
+        sizes, batch = self._sizes(), self.batch
+        if sizes is None or not isinstance(batch, Tensor) or batch.shape != pos.shape[:1]:
+            return 0
+        if (sizes != sizes[0]).any() or (batch.diff(prepend=batch.new_zeros(1)) < 0).any():
+            return 0
+        if self._has_cells() and not isinstance(self.mesh, Batch):
+            return 0
+        parts = (x.reshape(len(sizes), -1) for x in (pos, self.quad_weight))
+        return int(sizes[0]) * all(not x.requires_grad and bool((x == x[0]).all()) for x in parts)
+
+    def _has_cells(self) -> bool:
+        return any(x.numel() for x in cells_of(self.mesh, len(self.quad_weight)).values())
+
+
+def _is_followed(pos: Points) -> bool:
+    return any(part.requires_grad for part in split(pos, "pos"))

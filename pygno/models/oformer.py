@@ -1,0 +1,64 @@
+"""The operator transformer."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from pygno.models.blocks import Block
+from pygno.models.box import Box
+from pygno.models.geometry import Geometry
+from pygno.models.model import Model
+from pygno.nn import LinearAttention, RotaryEncoding
+from pygno.nn.layer import check_choice, check_count, check_divisor
+from pygno.ops.geometry import Period
+
+
+class OFormer(Model):
+    """The operator transformer (Li et al., 2023), with quadrature weights.
+
+    Each block is a Galerkin :class:`LinearAttention`, whose queries and keys are turned by a
+    :class:`RotaryEncoding`, and a pointwise MLP. In the decoder the queries attend to the result.
+
+    Args:
+        in_channels, out_channels, dim, channels, depth: As in :class:`FNO`.
+        heads: A divisor of ``channels``, which leaves each head at least ``2 * dim``.
+        modes: Puts a :class:`SpectralConv` of these modes beside each attention before the decoder,
+            as appendix C of arXiv 2506.10973 does.
+        size, decoder, period, encoding: As in :class:`FNO`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        dim: int,
+        *,
+        channels: int = 64,
+        heads: int = 4,
+        depth: int = 4,
+        modes: int | Sequence[int] | None = None,
+        size: float | Sequence[float] = 1.0,
+        decoder: bool = True,
+        period: Period = None,
+        encoding: nn.Module | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels, dim, channels, period, encoding)
+        box = self._box = Box(size, self.coordinates.period)
+        frequencies = min(
+            4, max(1, channels // check_divisor(heads, channels, "heads") // dim // 2)
+        )
+
+        def block(modes: int | Sequence[int] | None = None) -> Block:
+            rotary = RotaryEncoding(dim, frequencies, wavelength=box.lengths)
+            mixers: list[nn.Module] = [LinearAttention(channels, heads, rotary=rotary)]
+            mixers += [] if modes is None else [box.conv(channels, channels, modes)]
+            return Block(nn.ModuleList(mixers), channels)
+
+        self.blocks = nn.ModuleList(block(modes) for _ in range(check_count(depth, "depth")))
+        decoder = check_choice(decoder, (False, True), "decoder")
+        self._finish(channels, block if decoder else None, skip=not decoder)
+
+    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+        self._box.check(sources)
+        x, points = sources.folded(x)
+        return points.through(self.blocks, x).flatten(0, -2), sources

@@ -1,0 +1,1 @@
+"""Finite families of functions, in which encoders and decoders expand."""
