@@ -7,7 +7,7 @@ INSTALL := $(PIP) install --constraint constraints.txt
 NATIVE := $(shell find csrc tests/emulator -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WERROR := $(if $(CI),ON,OFF)
 
-.PHONY: install demo test lint format test-sanitizers test-extensions gpu-check benchmark clean
+.PHONY: install demo test lint format test-sanitizers test-extensions gpu-check benchmark experiment clean
 
 install: $(VENV)/.installed
 
@@ -42,6 +42,7 @@ test-sanitizers: install
 		-m "(native or emulated) and not large" tests/ops tests/nn
 
 test-extensions: install $(VENV)/.extensions
+	$(INSTALL) --group benchmark
 	$(VENV)/bin/pytest --extensions -m extensions
 
 gpu-check: install
@@ -51,6 +52,9 @@ benchmark: install $(VENV)/.extensions
 	$(INSTALL) --group benchmark
 	for name in speed attention laplacian meshes; do $(VENV)/bin/python benchmarks/$$name.py || exit; done
 	$(VENV)/bin/python benchmarks/resolution.py
+
+experiment: install
+	$(VENV)/bin/python benchmarks/navier_stokes.py
 
 clean:
 	rm -rf $(VENV) build

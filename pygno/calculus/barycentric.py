@@ -20,7 +20,8 @@ def barycentric(balls: Balls, part: Part) -> Iterator[Rows]:
     meshed = solid_simplices(part.cells, pos) if part.cells else None
     for sources, queries in part.samples:
         if meshed is None:
-            simplices = sources[triangulate(pos[sources])]
+            is_point = (pos[sources] == pos[sources[0]]).all()
+            simplices = sources[None, :1] if is_point else sources[triangulate(pos[sources])]
         else:
             simplices = meshed[(meshed[:, 0] >= sources[0]) & (meshed[:, 0] <= sources[-1])]
         if not len(simplices):

@@ -59,7 +59,8 @@ def train(
             ``"boundary_mask"`` and ``"normal"`` are computed if the samples lack them. The
             coordinates are always an input.
         targets: The names of the fields to predict.
-        model: ``"multiscale"``, ``"gino"``, ``"gno"`` or ``"transformer"``.
+        model: ``"multiscale"``, ``"gino"``, ``"gno"``, ``"transformer"``, ``"fno"``, ``"uno"`` or
+            ``"oformer"``.
         options: Arguments for its class, such as ``channels`` or ``period``, with lengths in the
             units of the data. ``frequencies`` are those of the coordinates' encoding.
         max_seconds: Of training and validation, over all resumptions. The learning rate reaches

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pygno.models import GINO, GNO, MultiScaleGNO, TransformerNO
+from pygno.models import FNO, GINO, GNO, UNO, MultiScaleGNO, OFormer, TransformerNO
 from pygno.models.model import Model
 from pygno.nn import SinusoidalEncoding
 from pygno.nn.layer import check_choice
@@ -44,11 +44,25 @@ def _transformer(survey: Survey) -> Options:
     return {"channels": 48, "heads": 2, "depth": 3, "decoder": False}
 
 
+def _spectral(survey: Survey) -> Options:
+    """The shortest waves are two cells long, unless a thin part in a large box makes too many."""
+    size = _size(survey)
+    step = max(survey.cell, (math.prod(size) / _GRID_POINTS) ** (1 / len(size)))
+    return {"modes": [math.ceil(side / step / 2) for side in size], "size": size, "decoder": False}
+
+
+def _oformer(survey: Survey) -> Options:
+    return _transformer(survey) | {"size": _size(survey)}
+
+
 MODELS: dict[str, tuple[type[Model], Callable[[Survey], Options]]] = {
     "multiscale": (MultiScaleGNO, _multiscale),
     "gino": (GINO, _gino),
     "gno": (GNO, _gno),
     "transformer": (TransformerNO, _transformer),
+    "fno": (FNO, _spectral),
+    "uno": (UNO, _spectral),
+    "oformer": (OFormer, _oformer),
 }
 
 

@@ -6,10 +6,12 @@ from refinement.meshes import box
 from torch_geometric.data import Batch, Data
 
 import pygno
-from pygno.models import GINO, GNO, MultiScaleGNO
+from pygno.models import FNO, GINO, GNO, UNO, MultiScaleGNO, OFormer
 
 SMALL = {GNO: {"radius": 0.3}, GINO: {"resolution": 6}, MultiScaleGNO: {"cell_size": 0.125}}
-OWN_VALUES = {GNO: {"decoder": False}, GINO: {"skip": True}, MultiScaleGNO: {"skip": True}}
+SMALL |= {FNO: {"modes": 3}, UNO: {"modes": 3}, OFormer: {"heads": 2, "modes": 2}}
+OWN_VALUES = {kind: {"decoder": False} for kind in SMALL}
+OWN_VALUES |= {GINO: {"skip": True}, MultiScaleGNO: {"skip": True}}
 each_model = pytest.mark.parametrize("kind", SMALL)
 
 
@@ -89,7 +91,7 @@ def test_its_state_dict_is_all_of_it_and_can_be_drawn_again(kind):
     assert all(tensor.abs().max() < 99 for tensor in other.state_dict().values())
 
 
-@pytest.mark.parametrize("kind", [GINO, MultiScaleGNO])
+@pytest.mark.parametrize("kind", [GINO, MultiScaleGNO, FNO, UNO, OFormer])
 def test_the_far_side_of_the_domain_has_an_influence(kind):
     data = box("triangle", 8)
     data.x = torch.randn(len(data.pos), 3, requires_grad=True)
@@ -106,11 +108,12 @@ def test_gino_warns_of_points_that_its_grid_misses():
         small(GINO)(data)
 
 
-def test_the_multiscale_model_warns_of_data_wider_than_its_size():
+@pytest.mark.parametrize("kind", [MultiScaleGNO, FNO, UNO, OFormer])
+def test_a_spectral_model_warns_of_data_wider_than_its_size(kind):
     data = cloud(20)
     data.pos *= 1000
     with pytest.warns(UserWarning, match="spans more than size"):
-        small(MultiScaleGNO)(data)
+        small(kind)(data)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +126,10 @@ def test_the_multiscale_model_warns_of_data_wider_than_its_size():
         (lambda: small(GINO, resolution=(4, 4, 4)), "resolution must be"),
         (lambda: small(MultiScaleGNO, cell_size=0), "cell_size must be"),
         (lambda: small(MultiScaleGNO, levels=3, period=1), "half the period"),
+        (lambda: small(FNO, local="conv"), "local must be one of"),
+        (lambda: small(FNO, radius=0.1), "only local='integral'"),
+        (lambda: small(UNO, modes=(3, 3, 3)), "modes must be"),
+        (lambda: small(OFormer, heads=3), "multiple of heads"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -1,34 +1,62 @@
 """The five exact laws. A new layer or model needs one line in LAYERS."""
 
+import functools
+
 import pytest
 import torch
+from refinement.meshes import box
 from torch import nn
 from torch_geometric.data import Data
 
 import pygno
-from pygno.models import GINO, GNO, MultiScaleGNO, TransformerNO
+from pygno.models import (
+    FNO,
+    GINO,
+    GNO,
+    SFNO,
+    UNO,
+    DeepONet,
+    MultiScaleGNO,
+    OFormer,
+    PCANet,
+    TransformerNO,
+)
 from pygno.nn import (
     Attention,
+    BasisConv,
     BatchNorm,
     CodomainAttention,
     DiffConv,
+    EncoderDecoder,
     GNOConv,
+    GridNetwork,
     GroupNorm,
     InstanceNorm,
     Interpolate,
     KernelAverage,
+    LaplaceBasis,
+    LaplaceConv,
     LayerNorm,
+    LeastSquaresEncoder,
     LinearAttention,
+    LinearDecoder,
     LocalAttention,
     LocalConv,
+    LowRankConv,
     MultiRadius,
+    NomadConv,
+    NomadDecoder,
     PatchAttention,
+    PolynomialBasis,
     Pool,
     RotaryEncoding,
+    SensorEncoder,
     SliceAttention,
     SmoothPool,
     SpectralConv,
+    SphericalConv,
     VaryingRadius,
+    WaveletConv,
 )
 
 EVERYTHING = ("source_pos", "source_x", "query_pos", "query_x")
@@ -67,6 +95,51 @@ class InterpolateBeside(Interpolate):
         return super().forward(x, (pos, 0.9 * pos + 0.05), quad_weight, batches)
 
 
+class OnSphere(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer, self.in_channels = layer, layer.in_channels
+
+    def forward(self, x, pos, quad_weight, batch=None):
+        lifted = nn.functional.pad(4 * pos - 2, (0, 1), value=0.5)
+        return self.layer(x, nn.functional.normalize(lifted), quad_weight, batch)
+
+
+class WithBasis(LaplaceConv):
+    def __init__(self):
+        super().__init__(3, 2, 1.1)
+        self.basis = LaplaceBasis(square().to(self.weight.device), 8)
+
+    def forward(self, *call):
+        return super().forward(*call, basis=self.basis)
+
+
+@functools.cache
+def square():
+    with torch.device("cpu"):
+        return box("triangle", 3, jitter=0.3)
+
+
+def pca_net():
+    mesh = square().clone().to(torch.get_default_device())
+    samples = [mesh.clone().update({k: torch.randn(16, 3) for k in "xy"}) for _ in range(5)]
+    return AsLayer(PCANet(3, 3, 2, modes=3, hidden=(8,)).fit(samples))
+
+
+def projection():
+    basis = PolynomialBasis(2, 3)
+    return EncoderDecoder(LeastSquaresEncoder(3, basis), LinearDecoder(2, basis), (8,))
+
+
+def sensors(**options):
+    encoder = SensorEncoder(3, torch.rand(5, 2), **options)
+    return EncoderDecoder(encoder, NomadDecoder(2, 2, 4, hidden=(8,)), (8,))
+
+
+def small(kind, dim=2, **options):
+    return AsLayer(kind(3, 2, dim, channels=8, depth=1, modes=3, **options))
+
+
 def transformer(mixer, **options):
     return AsLayer(TransformerNO(3, 2, 2, channels=8, heads=2, depth=1, mixer=mixer, **options))
 
@@ -92,6 +165,15 @@ LAYERS = {
     "pool and back": lambda: PoolAndBack(Pool(0.2)),
     "smooth pool and back": lambda: PoolAndBack(SmoothPool(0.2, period=(None, 1))),
     "spectral": lambda: SpectralConv(3, 2, 2, (3, 2), padding=(0.3, 0)),
+    "polynomial": lambda: BasisConv(3, 2, PolynomialBasis(2, (3, 2))),
+    "wavelet": lambda: WaveletConv(3, 2, 2, (2, 1)),
+    "spherical": lambda: OnSphere(SphericalConv(3, 2, 4)),
+    "laplace": WithBasis,
+    "low rank": lambda: LowRankConv(3, 2, 2, 4, hidden=(8,)),
+    "nomad": lambda: NomadConv(3, 2, 2, 4, hidden=(8,), period=(1, None)),
+    "least squares": projection,
+    "sensors": sensors,
+    "grid network": lambda: GridNetwork(3, 2, nn.Conv2d(3, 2, 3, padding=1), (4, 5), radius=0.3),
     "derivative": lambda: DiffConv(3, 2, 2, order=2, length=0.1, bias=True),
     "periodic derivative": lambda: DiffConv(3, 2, 2, period=(1, None)),
     "interpolate": lambda: InterpolateBeside(3),
@@ -118,7 +200,16 @@ LAYERS = {
     "gno": lambda: AsLayer(GNO(3, 2, 2, channels=8, depth=1, radius=0.25)),
     "gino": lambda: AsLayer(GINO(3, 2, 2, channels=8, depth=1, resolution=(6, 5))),
     "multiscale": lambda: AsLayer(MultiScaleGNO(3, 2, 2, channels=8, depth=1, cell_size=0.2)),
+    "fno": lambda: small(FNO),
+    "integral fno": lambda: small(FNO, local="integral", period=1, decoder=False),
+    "differential fno": lambda: small(FNO, local="differential", decoder=False),
+    "sfno": lambda: OnSphere(small(SFNO, 3)),
+    "uno": lambda: small(UNO, levels=1, decoder=False),
+    "oformer": lambda: small(OFormer, heads=2),
+    "deeponet": lambda: AsLayer(DeepONet(3, 2, 2, sensors=3, modes=4, hidden=(8,), radius=0.3)),
+    "pca net": pca_net,
 }
+POINT_VALUES = {"derivative", "periodic derivative", "interpolate", "sensors", "differential fno"}
 
 
 pytestmark = pytest.mark.filterwarnings("ignore:1 of .* points have too few neighbours")
@@ -140,9 +231,8 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=1e-11, atol=1e-12)
 
 
+@pytest.mark.parametrize("layer", [k for k in LAYERS if k not in POINT_VALUES], indirect=True)
 def test_splitting_a_point_changes_nothing(backend, layer):
-    if isinstance(layer, DiffConv | Interpolate):
-        pytest.skip("reads point values")
     x, pos, weight = sample(layer)
     index = torch.cat([torch.arange(80), torch.arange(0, 80, 3)])
     halved = (weight / torch.bincount(index))[index]

@@ -1,5 +1,6 @@
 import itertools
 import math
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -48,32 +49,46 @@ def test_on_a_line_it_is_algorithm_2():
 
 
 @pytest.mark.parametrize(
-    ("shape", "padding", "is_fft"),
+    ("shape", "padding", "ffts"),
     [
-        ((12,), 0.5, True),
-        ((8, 12), 0, True),
-        ((8, 6), (0.25, 1), True),
-        ((4, 6, 8), 0.5, True),
-        ((8, 6), 0.3, False),  # no whole number of cells
-        ((8, 3), 0, False),  # too coarse for the modes
-        ((8, 1), 0, False),
+        ((12,), 0.5, 1),
+        ((8, 12), 0, 2),
+        ((8, 6), (0.25, 1), 2),
+        ((4, 6, 8), 0.5, 3),
+        ((8, 6), 0.3, 0),  # no whole number of cells
+        ((8, 3), 0, 1),  # one axis is too coarse for the modes
+        ((8, 1), 0, 1),
     ],
 )
-def test_a_grid_gives_the_sums_and_their_gradients(monkeypatch, shape, padding, is_fft):
+def test_a_grid_gives_the_sums_and_their_gradients(monkeypatch, shape, padding, ffts):
     layer = SpectralConv(2, 3, len(shape), 3, padding=padding).double()
     pos, weight = grid(shape)
     batch = torch.arange(2).repeat_interleave(len(pos))
     x = torch.randn(3, len(batch), 2, dtype=torch.float64, requires_grad=True)
     call = x, torch.cat([pos, pos + 0.3]), torch.cat([weight, torch.rand_like(weight)]), batch
     expected = layer(*call)
-    monkeypatch.setattr(layer, "_by_sums" if is_fft else "_by_fft", None)
-    out = layer(*call, shape=shape)
+    monkeypatch.setattr(layer.basis, "_matrix", None)  # No wave is evaluated at every point.
+    with patch("torch.fft.rfft", wraps=torch.fft.rfft) as fft:
+        out = layer(*call, shape=shape)
+    assert fft.call_count == ffts
     torch.testing.assert_close(out, expected)
     for leaf in (x, layer.weight):
         gradients = (
             torch.autograd.grad(f.sin().sum(), leaf, retain_graph=True) for f in (out, expected)
         )
         torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.extensions
+@pytest.mark.parametrize("shape", [(16,), (15,), (12, 9), (8, 12), (8, 6, 7)])
+def test_on_a_grid_it_is_neuraloperators(shape):
+    """Not where a leading axis is odd: there neuraloperator 2.0 shifts its spectrum by one."""
+    peers = pytest.importorskip("neuralop.layers.spectral_convolution")
+    layer, x = SpectralConv(3, 2, len(shape), 3), torch.randn(4, 3, *shape)
+    peer = peers.SpectralConv(3, 2, [5] * len(shape), bias=False)
+    peer.weight.tensor.data = torch.view_as_complex(layer.weight).movedim((-2, -1), (0, 1))
+    out = layer(x.flatten(2).mT, *grid(shape), shape=shape)
+    torch.testing.assert_close(out, peer(x).flatten(2).mT, rtol=0, atol=2e-6)
 
 
 def test_the_padding_is_a_length_so_that_grids_approach_one_limit_at_second_order():

@@ -39,5 +39,12 @@ def saddle(cells, seed=0):
     return pygno.from_cells(torch.cat([flat.pos, height], dim=1), flat.cells())
 
 
+def sphere(subdivisions, dtype=torch.float32):
+    import trimesh
+
+    ball = trimesh.creation.icosphere(subdivisions)
+    return pygno.from_cells(torch.tensor(ball.vertices, dtype=dtype), {"triangle": ball.faces})
+
+
 def cloud(n, dim, seed=0):
     return pygno.from_points(torch.rand(n, dim, generator=torch.Generator().manual_seed(seed)))
