@@ -81,7 +81,7 @@ def solve(args: argparse.Namespace, worker: int) -> None:
 
 
 def train(model: nn.Module, grids: list[Flows], rate: float, args: argparse.Namespace) -> None:
-    """Adam on the absolute L2 error. The rate rises for 5 % of the steps, then falls to 0."""
+    """AdamW on the absolute L2 error. The rate rises for 5 % of the steps, then falls to 0."""
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=1e-4, fused=True)
     epochs = math.ceil(args.steps * args.batch_size / args.samples)
     generator = torch.Generator().manual_seed(0)
@@ -163,13 +163,15 @@ def main(arguments: list[str] | None = None) -> None:
     print(describe_machine(args.device), flush=True)
     threads = max(1, torch.get_num_threads() // args.workers)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # for the workers, NumPy's threads included
+    results: list[Result] = []
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(partial(solve, args), range(args.workers)))
         print(f"solved the flows in {time.monotonic() - start:.0f} s", flush=True)
-        results = [row for rows in pool.map(partial(run, args), args.models) for row in rows]
-    with replacing(args.plot.with_suffix(".json")) as draft:
-        record = {"version": 1, "flags": vars(args), "results": [r._asdict() for r in results]}
-        draft.write_text(json.dumps(record, default=str, indent=1))
+        for rows in pool.map(partial(run, args), args.models):
+            results += rows
+            record = {"version": 1, "flags": vars(args), "results": [r._asdict() for r in results]}
+            with replacing(args.plot.with_suffix(".json")) as draft:
+                draft.write_text(json.dumps(record, default=str, indent=1))
     plot(results, args.resolution, args.plot)
     print(f"\n{table(results)}\n\nin all {(time.monotonic() - start) / 60:.0f} minutes")
 

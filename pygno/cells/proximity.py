@@ -58,6 +58,21 @@ def nearest_simplex(points: Tensor, simplices: Tensor) -> tuple[Tensor, Tensor]:
     return nearest, best
 
 
+def nearest_simplex_untied(points: Tensor, simplices: Tensor) -> tuple[Tensor, Tensor]:
+    """As :func:`nearest_simplex`, but a fixed direction decides between two sides equally near.
+
+    Otherwise the numbering would, and a point in the middle of a hole would change its side from
+    one mesh of the domain to the next.
+    """
+    nearest, distance = nearest_simplex(points, simplices)
+    is_off = distance > 1e-5 * (simplices.amax((0, 1)) - simplices.amin((0, 1))).max()
+    if is_off.any():
+        direction = torch.arange(1, 1 + points.shape[1]).to(points).sin()  # on no axis of symmetry
+        leaning = points[is_off] + 1e-4 * distance[is_off, None] * direction
+        nearest[is_off] = nearest_simplex(leaning, simplices)[0]
+    return nearest, distance
+
+
 def nearest_point(points: Tensor, simplices: Tensor) -> Tensor:
     """The barycentric coordinates ``[p, k]`` of the point of each simplex nearest to its point."""
     coordinates = _projection(points, simplices)

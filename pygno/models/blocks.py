@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from pygno.models.geometry import Geometry
 from pygno.nn import GNOConv
+from pygno.nn.field import perceptron
 from pygno.ops.geometry import Period, Points
 
 
@@ -42,5 +43,4 @@ def ball_block(
 
 
 def mlp(inputs: int, channels: int) -> nn.Sequential:
-    hidden = 2 * channels
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, channels))
+    return perceptron([inputs, 2 * channels, channels])

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pygno.models.blocks import Block
 from pygno.models.box import Box
+from pygno.models.folding import through_folded
 from pygno.models.geometry import Geometry
 from pygno.models.model import Model
 from pygno.nn import DiffConv, LocalConv, SphericalConv
@@ -77,13 +78,11 @@ class FNO(Model):
             block(k == depth - 1) for k in range(check_count(depth, "depth"))
         )
         last = partial(self._box.block, channels, self.modes)
-        decoder = check_choice(decoder, (False, True), "decoder")
-        self._finish(channels, last if decoder else None, skip=not decoder)
+        self._finish_at_nodes(channels, last, decoder)
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         self._box.check(sources)
-        x, points = sources.folded(x, self._local)
-        return points.through(self.blocks, x).flatten(0, -2), sources
+        return through_folded(self.blocks, x, sources, self._local), sources
 
 
 class SFNO(Model):
@@ -119,9 +118,7 @@ class SFNO(Model):
             return Block(SphericalConv(channels, channels, modes), channels)
 
         self.blocks = nn.ModuleList(block() for _ in range(check_count(depth, "depth")))
-        decoder = check_choice(decoder, (False, True), "decoder")
-        self._finish(channels, block if decoder else None, skip=not decoder)
+        self._finish_at_nodes(channels, block, decoder)
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
-        x, points = sources.folded(x)
-        return points.through(self.blocks, x).flatten(0, -2), sources
+        return through_folded(self.blocks, x, sources), sources

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Data
 
 from pygno.nn import DiffConv, LocalConv
 from pygno.nn.latent import LatentLayer
@@ -25,6 +25,7 @@ class Geometry:
         pos, quad_weight, batch: As a layer takes them.
         shape: Of the grid that each sample is. Without it the points are examined.
         mesh: The ``Data`` of the sources, for its cells.
+        memo: Keeps the stencils or matrices of local layers, which must be all alike.
     """
 
     def __init__(
@@ -35,11 +36,12 @@ class Geometry:
         *,
         shape: Sequence[int] | None = None,
         mesh: Data | None = None,
+        memo: Memo | None = None,
     ) -> None:
         self.pos, self.quad_weight, self.batch, self.mesh = pos, quad_weight, batch, mesh
         self._shape, self._is_examined = shape, shape is not None
         self._graphs: dict[Any, Tensor] = {}
-        self._memo: Memo | None = None
+        self._memo = memo
 
     def toward(self, pos: Points, batch: Points | None) -> "Geometry":
         """From these points to other ones. Without ``batch``, both hold the one sample 0."""
@@ -56,19 +58,6 @@ class Geometry:
             samples = batch.unique_consecutive()
             pos, batch = pos.repeat(len(samples), 1), samples.repeat_interleave(len(pos))
         return Geometry(pos, pos.new_full([len(pos)], cell), batch, shape=[*map(len, axes)])
-
-    def folded(self, x: Tensor, memo: Memo | None = None) -> tuple[Tensor, "Geometry"]:
-        """Samples that all lie on the same points, as several functions on one geometry.
-
-        ``x.flatten(0, -2)`` undoes it. With ``memo``, stencils and matrices serve later calls too.
-        """
-        pos, weight, batch, mesh = self.pos, self.quad_weight, self.batch, self.mesh
-        if isinstance(pos, Tensor) and (n := self._repeated_points(pos)):
-            x, pos, weight, batch = x.unflatten(0, (-1, n)), pos[:n], weight[:n], None
-            mesh = mesh.get_example(0) if isinstance(mesh, Batch) and self._has_cells() else None
-        geometry = Geometry(pos, weight, batch, mesh=mesh)
-        geometry._memo = memo
-        return x, geometry
 
     def apply(self, layer: nn.Module, x: Points) -> Tensor:
         options = self._options(layer)
@@ -92,10 +81,10 @@ class Geometry:
         return self._graphs[radius, period]
 
     def _options(self, layer: nn.Module) -> dict[str, Any]:
-        """The keywords that the layer can use. The layers that share a memo are all alike."""
+        """The keywords that the layer can use."""
         pos, weight, batch, mesh = self.pos, self.quad_weight, self.batch, self.mesh
         if isinstance(layer, LatentLayer):
-            if not self._is_examined and (sizes := self._sizes()) is not None:
+            if not self._is_examined and (sizes := self.sizes()) is not None:
                 self._shape, self._is_examined = find_shape(split(pos, "pos")[0], sizes), True
             return {"shape": self._shape, "mesh": mesh}
         if self._memo is None or not can_read(weight):
@@ -112,28 +101,13 @@ class Geometry:
             return {"mesh": self._memo(origin, lambda: layer._stencils(balls, weight, batch, mesh))}
         return {}
 
-    def _sizes(self) -> Tensor | None:
+    def sizes(self) -> Tensor | None:
         """Those of the samples that have points, if the sources are the queries."""
         if not isinstance(self.pos, Tensor) or not len(self.pos) or not can_read(self.pos):
             return None
         if isinstance(self.batch, Tensor):
             return self.batch.unique_consecutive(return_counts=True)[1]
         return torch.tensor([len(self.pos)])
-
-    def _repeated_points(self, pos: Tensor) -> int:
-        """How many points each sample has, if they are the same and none needs a derivative."""
-        sizes, batch = self._sizes(), self.batch
-        if sizes is None or not isinstance(batch, Tensor) or batch.shape != pos.shape[:1]:
-            return 0
-        if (sizes != sizes[0]).any() or (batch.diff(prepend=batch.new_zeros(1)) < 0).any():
-            return 0
-        if self._has_cells() and not isinstance(self.mesh, Batch):
-            return 0
-        parts = (x.reshape(len(sizes), -1) for x in (pos, self.quad_weight))
-        return int(sizes[0]) * all(not x.requires_grad and bool((x == x[0]).all()) for x in parts)
-
-    def _has_cells(self) -> bool:
-        return any(x.numel() for x in cells_of(self.mesh, len(self.quad_weight)).values())
 
 
 def _is_followed(pos: Points) -> bool:

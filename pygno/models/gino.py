@@ -1,7 +1,6 @@
 """The geometry-informed neural operator."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,9 +12,8 @@ from pygno.models.blocks import Block, ball_block
 from pygno.models.geometry import Geometry
 from pygno.models.model import Model
 from pygno.nn import GNOConv, SpectralConv
-from pygno.nn.layer import Bounds, check_bounds, check_count, per_axis
+from pygno.nn.layer import Bounds, check_bounds, check_count, per_axis, warn_if_outside
 from pygno.ops.geometry import Period, check_radius
-from pygno.ops.samples import can_read
 
 
 class GINO(Model):
@@ -108,10 +106,10 @@ class GINO(Model):
     ) -> Tensor:
         """As for every model. It warns of points that lie outside the grid."""
         out = super().forward(data, query_pos, query_batch)
-        if can_read(out):
-            self._check_inside(data.pos[data.quad_weight > 0], "data.pos")
-            if query_pos is not None:
-                self._check_inside(query_pos, "query_pos")
+        box = self.bounds, self._steps, self.coordinates.period
+        warn_if_outside(data.pos, data.quad_weight, *box, "data.pos")
+        if query_pos is not None:
+            warn_if_outside(query_pos, None, *box, "query_pos")
         return out
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
@@ -125,14 +123,3 @@ class GINO(Model):
             low + step * (0.5 + torch.arange(n, dtype=torch.float64, device=device))
             for low, step, n in zip(self.bounds[0], self._steps, self.resolution, strict=True)
         ]
-
-    def _check_inside(self, pos: Tensor, name: str) -> None:
-        low, high, step, period = pos.new_tensor(
-            [*self.bounds, self._steps, self.coordinates.period], dtype=torch.float64
-        )
-        if (((pos < low - step) | (pos > high + step)) & (period == 0)).any():
-            warnings.warn(
-                f"{name} reaches outside the grid's bounds={self.bounds}, where the model neither "
-                "sees nor answers. Build it with wider bounds, or apply NormalizeCoordinates.",
-                stacklevel=1,
-            )

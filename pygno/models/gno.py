@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from pygno.models.blocks import ball_block
 from pygno.models.geometry import Geometry
 from pygno.models.model import Model
-from pygno.nn.layer import check_choice, check_count
+from pygno.nn.layer import check_count
 from pygno.ops.geometry import Period, check_radius
 
 
@@ -50,8 +50,7 @@ class GNO(Model):
         self.radius = (0.1 if dim < 3 else 0.2) if radius is None else check_radius(radius)
         block = partial(ball_block, channels, dim, self.radius, hidden, period)
         self.blocks = nn.ModuleList(block() for _ in range(check_count(depth, "depth")))
-        decoder = check_choice(decoder, (False, True), "decoder")
-        self._finish(channels, block if decoder else None, skip=not decoder)
+        self._finish_at_nodes(channels, block, decoder)
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         return sources.through(self.blocks, x), sources

@@ -44,6 +44,11 @@ class Model(PositionReader):
         self.decoder = None if decoder is None else decoder()
         self.project = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, self.out_channels))
 
+    def _finish_at_nodes(self, channels: int, block: Callable[[], Block], decoder: bool) -> None:
+        """For an operator that ends on the sources, and so needs no decoder."""
+        decoder = check_choice(decoder, (False, True), "decoder")
+        self._finish(channels, block if decoder else None, skip=not decoder)
+
     def reset_parameters(self) -> None:
         """Draw all parameters again."""
         reset_children(self)

@@ -6,10 +6,11 @@ from torch import Tensor, nn
 
 from pygno.models.blocks import Block
 from pygno.models.box import Box
+from pygno.models.folding import through_folded
 from pygno.models.geometry import Geometry
 from pygno.models.model import Model
 from pygno.nn import LinearAttention, RotaryEncoding
-from pygno.nn.layer import check_choice, check_count, check_divisor
+from pygno.nn.layer import check_count, check_divisor
 from pygno.ops.geometry import Period
 
 
@@ -44,9 +45,9 @@ class OFormer(Model):
     ) -> None:
         super().__init__(in_channels, out_channels, dim, channels, period, encoding)
         box = self._box = Box(size, self.coordinates.period)
-        frequencies = min(
-            4, max(1, channels // check_divisor(heads, channels, "heads") // dim // 2)
-        )
+        frequencies = min(4, channels // check_divisor(heads, channels, "heads") // (2 * dim))
+        if not frequencies:
+            raise ValueError(f"each head needs {2 * dim} channels. Raise channels, or lower heads.")
 
         def block(modes: int | Sequence[int] | None = None) -> Block:
             rotary = RotaryEncoding(dim, frequencies, wavelength=box.lengths)
@@ -55,10 +56,8 @@ class OFormer(Model):
             return Block(nn.ModuleList(mixers), channels)
 
         self.blocks = nn.ModuleList(block(modes) for _ in range(check_count(depth, "depth")))
-        decoder = check_choice(decoder, (False, True), "decoder")
-        self._finish(channels, block if decoder else None, skip=not decoder)
+        self._finish_at_nodes(channels, block, decoder)
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         self._box.check(sources)
-        x, points = sources.folded(x)
-        return points.through(self.blocks, x).flatten(0, -2), sources
+        return through_folded(self.blocks, x, sources), sources

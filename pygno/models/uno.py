@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from pygno.models.box import Box
+from pygno.models.folding import folded
 from pygno.models.geometry import Geometry
 from pygno.models.model import Model
-from pygno.nn.layer import check_choice, check_count
+from pygno.nn.layer import check_count
 from pygno.ops.geometry import Period
 
 
@@ -59,12 +60,11 @@ class UNO(Model):
             box.block(*sizes[-1]) for _ in range(check_count(depth, "depth"))
         )
         last = partial(box.block, channels, self.modes)
-        decoder = check_choice(decoder, (False, True), "decoder")
-        self._finish(channels, last if decoder else None, skip=not decoder)
+        self._finish_at_nodes(channels, last, decoder)
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         self._box.check(sources)
-        return self._level(0, *sources.folded(x)).flatten(0, -2), sources
+        return self._level(0, *folded(x, sources)).flatten(0, -2), sources
 
     def _level(self, level: int, x: Tensor, points: Geometry) -> Tensor:
         if level == len(self._shapes):

@@ -52,10 +52,7 @@ class BasisConv(LatentLayer):
         return self.basis.size, self.in_channels, self.out_channels
 
     def _answer(self, f: Tensor, sites: Sites) -> Tensor:
-        v = self.basis._analyze(f, sites)
-        with torch.autocast(f.device.type, enabled=False):
-            w = self._mix(v, self.weight.to(v.dtype))
-        return self.basis._synthesize(w, sites)
+        return self.basis._convolve(f, sites, lambda v: self._mix(v, self.weight.to(v.dtype)))
 
     def _mix(self, v: Tensor, weight: Tensor) -> Tensor:
         return torch.einsum("...ki,kio->...ko", v, weight)

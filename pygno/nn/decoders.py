@@ -7,29 +7,30 @@ from torch import Tensor, nn
 from pygno.nn.bases.basis import Basis, coefficient_shape
 from pygno.nn.field import Field, perceptron
 from pygno.nn.latent import Sites, sites_of
-from pygno.nn.layer import check_count
+from pygno.nn.layer import check_count, check_widths
 from pygno.ops.geometry import Period, make_balls
 
 
 class Decoder(nn.Module):
-    """Turns each sample's matrix of coefficients, of a fixed ``shape``, into a function."""
+    """Turns each sample's matrix of coefficients, of a fixed shape, into a function."""
 
     def __init__(self, channels: int, shape: tuple[int, int]) -> None:
         super().__init__()
-        self.channels, self.shape = check_count(channels, "channels"), shape
+        self.channels, self.coefficient_shape = check_count(channels, "channels"), shape
 
     def forward(self, coefficients: Tensor, pos: Tensor, batch: Tensor | None = None) -> Tensor:
-        """From ``[..., samples, *shape]`` to the values at ``pos``, ``[..., m, channels]``."""
+        """From ``[..., samples, *coefficient_shape]`` to ``[..., m, channels]`` at ``pos``."""
         points = make_balls(pos, None, None).source_pos
         sites = sites_of(points, points.new_ones(len(points)), batch)
         is_one = batch is None or not len(batch)
         used = [0] if batch is None or is_one else batch.unique_consecutive().tolist()
         given = list(getattr(coefficients, "shape", ()))
-        samples = given[-3] if len(given) > 2 and given[-2:] == [*self.shape] else 0
+        samples = given[-3] if len(given) > 2 and given[-2:] == [*self.coefficient_shape] else 0
         if samples <= used[-1] or (batch is None and samples > 1):
+            rows, columns = self.coefficient_shape
             raise ValueError(
-                f"coefficients must be [..., samples, {self.shape[0]}, {self.shape[1]}], with a "
-                f"sample for each that batch names, or just one without it, not {given}."
+                f"coefficients must be [..., samples, {rows}, {columns}], with a sample for each "
+                f"that batch names, or just one without it, not {given}."
             )
         return self._decode(coefficients[..., used, :, :], sites).to(coefficients.dtype)
 
@@ -42,8 +43,8 @@ class LinearDecoder(Decoder):
 
     Args:
         channels: Of :math:`g`.
-        basis: The :math:`b_j`. The ``shape`` is ``(basis.size, channels)``, or
-            ``(basis.size, 1)`` if they are vectors.
+        basis: The :math:`b_j`. The ``coefficient_shape`` is ``(basis.size, channels)``,
+            or ``(basis.size, 1)`` if they are vectors.
     """
 
     def __init__(self, channels: int, basis: Basis) -> None:
@@ -63,7 +64,7 @@ class NomadDecoder(Decoder):
     Args:
         channels: Of :math:`g`.
         dim: The number of coordinates.
-        modes: The length of :math:`w`. The ``shape`` is ``(modes, 1)``.
+        latent_size: The length of :math:`w`. The ``coefficient_shape`` is ``(latent_size, 1)``.
         hidden: The widths of the hidden layers, at least one.
         period, encoding: As in :class:`LearnedBasis`.
     """
@@ -72,18 +73,18 @@ class NomadDecoder(Decoder):
         self,
         channels: int,
         dim: int,
-        modes: int,
+        latent_size: int,
         *,
         hidden: Sequence[int] = (64, 64),
         period: Period = None,
         encoding: nn.Module | None = None,
     ) -> None:
-        super().__init__(channels, (check_count(modes, "modes"), 1))
-        if not hidden:
+        super().__init__(channels, (check_count(latent_size, "latent_size"), 1))
+        if not check_widths(hidden):
             raise ValueError("hidden is empty, so the coefficients could only add a constant.")
         # The first layer in two parts, so that its product with w is taken once for a sample.
         self.of_pos = Field(dim, hidden[:1], period, encoding)
-        self.of_coefficients = nn.Linear(modes, hidden[0], bias=False)
+        self.of_coefficients = nn.Linear(latent_size, hidden[0], bias=False)
         self.rest = nn.Sequential(nn.GELU(), *perceptron([*hidden, channels]))
 
     def _decode(self, coefficients: Tensor, sites: Sites) -> Tensor:

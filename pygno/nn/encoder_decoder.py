@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -10,6 +12,7 @@ from pygno.nn.decoders import Decoder, LinearDecoder, NomadDecoder
 from pygno.nn.encoders import Encoder, InnerProductEncoder
 from pygno.nn.field import perceptron
 from pygno.nn.latent import LatentLayer, Sites
+from pygno.nn.layer import check_count, check_widths
 from pygno.ops.geometry import Period
 
 
@@ -23,9 +26,9 @@ class EncoderDecoder(LatentLayer):
         encoder: A :class:`SensorEncoder`, :class:`InnerProductEncoder` or
             :class:`LeastSquaresEncoder`.
         decoder: A :class:`LinearDecoder` or :class:`NomadDecoder`.
-        latent: :math:`K`, a module from ``[b, *encoder.shape]`` to ``[b, *decoder.shape]``, where
-            ``b`` runs over functions and samples. Or the hidden widths of an MLP between all the
-            coefficients.
+        latent: :math:`K`: the hidden widths of an MLP between all the coefficients. Or a module
+            from ``[b, *encoder.coefficient_shape]`` to ``[b, *decoder.coefficient_shape]``, where
+            ``b`` runs over functions and samples.
 
     Shapes:
         ``x`` is ``[..., n, encoder.channels]``. The output is ``[..., m, decoder.channels]``.
@@ -40,22 +43,25 @@ class EncoderDecoder(LatentLayer):
                 f"LinearDecoder, not {type(encoder).__name__} and {type(decoder).__name__}."
             )
         super().__init__(encoder.channels, decoder.channels)
-        if isinstance(latent, tuple | list):
-            mlp = perceptron([math.prod(encoder.shape), *latent, math.prod(decoder.shape)])
-            latent = nn.Sequential(nn.Flatten(), *mlp, nn.Unflatten(1, decoder.shape))
         if not isinstance(latent, nn.Module):
-            raise TypeError(f"latent must be a module or a tuple of widths, not {latent!r}.")
+            inputs, outputs = encoder.coefficient_shape, decoder.coefficient_shape
+            mlp = perceptron([math.prod(inputs), *check_widths(latent), math.prod(outputs)])
+            latent = nn.Sequential(nn.Flatten(), *mlp, nn.Unflatten(1, outputs))
         self.encoder, self.latent, self.decoder = encoder, latent, decoder
 
     def _answer(self, f: Tensor, sites: Sites) -> Tensor:
         v = self.encoder._encode(f, sites).to(f.dtype)
         w = self._map(v.flatten(0, -3))
-        if w.shape != (expected := (math.prod(v.shape[:-2]), *self.decoder.shape)):
+        if w.shape != (expected := (math.prod(v.shape[:-2]), *self.decoder.coefficient_shape)):
             raise ValueError(f"latent gave {list(w.shape)}, but decoder takes {list(expected)}.")
         return self.decoder._decode(w.unflatten(0, v.shape[:-2]), sites)
 
     def _map(self, v: Tensor) -> Tensor:
-        return self.latent(v)
+        try:
+            return self.latent(v)
+        except RuntimeError as error:
+            error.add_note(f"latent was given {list(v.shape)}: a matrix of coefficients a sample.")
+            raise
 
 
 class LowRankConv(EncoderDecoder):
@@ -67,8 +73,8 @@ class LowRankConv(EncoderDecoder):
         in_channels: Of :math:`f` and :math:`b_j`.
         out_channels: Of :math:`g` and :math:`\beta_j`.
         dim: The number of coordinates.
-        modes: The rank :math:`k`.
-        hidden, period: As in :class:`LearnedBasis`, for both :math:`b` and :math:`\beta`.
+        rank: :math:`k`.
+        hidden, period, encoding: As in :class:`LearnedBasis`, for both :math:`b` and :math:`\beta`.
     """
 
     def __init__(
@@ -76,14 +82,22 @@ class LowRankConv(EncoderDecoder):
         in_channels: int,
         out_channels: int,
         dim: int,
-        modes: int = 16,
+        rank: int = 16,
         *,
         hidden: Sequence[int] = (64, 64),
         period: Period = None,
+        encoding: nn.Module | None = None,
     ) -> None:
         b, beta = (
-            LearnedBasis(dim, modes, channels=channels, hidden=hidden, period=period)
-            for channels in (in_channels, out_channels)
+            LearnedBasis(
+                dim,
+                check_count(rank, "rank"),
+                channels=channels,
+                hidden=hidden,
+                period=period,
+                encoding=own,
+            )
+            for channels, own in ((in_channels, encoding), (out_channels, deepcopy(encoding)))
         )
         encoder, decoder = InnerProductEncoder(in_channels, b), LinearDecoder(out_channels, beta)
         super().__init__(encoder, decoder, nn.Identity())
@@ -95,9 +109,9 @@ class NomadConv(EncoderDecoder):
     Args:
         in_channels, out_channels: Of the input and of the output.
         dim: The number of coordinates.
-        modes: The length of the latent vector.
+        latent_size: The length of the latent vector.
         hidden: The widths of the hidden layers, in each of the three networks.
-        period: One period for all axes, or one for each, with None on an open axis.
+        period, encoding: As in :class:`LearnedBasis`.
     """
 
     def __init__(
@@ -105,11 +119,13 @@ class NomadConv(EncoderDecoder):
         in_channels: int,
         out_channels: int,
         dim: int,
-        modes: int = 16,
+        latent_size: int = 16,
         *,
         hidden: Sequence[int] = (64, 64),
         period: Period = None,
+        encoding: nn.Module | None = None,
     ) -> None:
-        basis = LearnedBasis(dim, modes, channels=in_channels, hidden=hidden, period=period)
-        decoder = NomadDecoder(out_channels, dim, modes, hidden=hidden, period=period)
-        super().__init__(InnerProductEncoder(in_channels, basis), decoder, tuple(hidden))
+        options: dict[str, Any] = {"hidden": hidden, "period": period, "encoding": encoding}
+        decoder = NomadDecoder(out_channels, dim, latent_size, **deepcopy(options))
+        basis = LearnedBasis(dim, latent_size, channels=in_channels, **options)
+        super().__init__(InnerProductEncoder(in_channels, basis), decoder, hidden)

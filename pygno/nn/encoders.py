@@ -1,14 +1,16 @@
 """From a function on any points to finitely many numbers (section 3.6 of arXiv 2506.10973)."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
 from pygno.calculus import differentiate
 from pygno.nn.bases.basis import Basis, coefficient_shape
 from pygno.nn.latent import Sites, sites_of
-from pygno.nn.layer import Layer, WideBuffers, check_dim
+from pygno.nn.layer import Layer, WideBuffers, check_dim, check_positive
 from pygno.nn.pooling import KernelAverage
 from pygno.nn.stencil_layers import Interpolate, cells_of
 from pygno.ops.backend import accumulation_dtype
@@ -17,22 +19,32 @@ from pygno.ops.memo import Memo
 
 
 class Encoder(WideBuffers):
-    """Gives each sample a matrix of coefficients, of a ``shape`` that no mesh changes."""
+    """Gives each sample a matrix of coefficients, whose shape no mesh changes."""
 
     def __init__(self, channels: int, shape: tuple[int, int]) -> None:
         super().__init__()
-        self.channels, self.shape = channels, shape
+        self.channels, self.coefficient_shape = channels, shape
 
     def forward(
-        self, x: Tensor, pos: Tensor, quad_weight: Tensor, batch: Tensor | None = None
+        self,
+        x: Tensor,
+        pos: Tensor,
+        quad_weight: Tensor,
+        batch: Tensor | None = None,
+        *,
+        shape: Sequence[int] | None = None,
+        mesh: Data | None = None,
     ) -> Tensor:
-        """From ``[..., n, channels]`` to ``[..., samples, *shape]``. An empty sample gives zero."""
-        sites = sites_of(pos, quad_weight, batch)
+        """From ``[..., n, channels]`` to ``[..., samples, *coefficient_shape]``.
+
+        The arguments are those of :class:`EncoderDecoder`. An empty sample gives zero.
+        """
+        sites = sites_of(pos, quad_weight, batch, shape, mesh)
         Layer(self.channels, self.channels)._check_values(x, sites.balls.source_pos)
         out = self._encode(x, sites).to(x.dtype)
         if batch is None or not len(batch):
             return out
-        every = out.new_zeros(*out.shape[:-3], int(batch[-1]) + 1, *self.shape)
+        every = out.new_zeros(*out.shape[:-3], int(batch[-1]) + 1, *self.coefficient_shape)
         return every.index_copy(-3, batch.unique_consecutive().long(), out)
 
     def _encode(self, f: Tensor, sites: Sites) -> Tensor:
@@ -44,8 +56,8 @@ class InnerProductEncoder(Encoder):
 
     Args:
         channels: Of :math:`f`.
-        basis: The :math:`b_j`. The ``shape`` is ``(basis.size, channels)``, or
-            ``(basis.size, 1)`` if they are vectors.
+        basis: The :math:`b_j`. The ``coefficient_shape`` is ``(basis.size, channels)``,
+            or ``(basis.size, 1)`` if they are vectors.
     """
 
     def __init__(self, channels: int, basis: Basis) -> None:
@@ -60,15 +72,22 @@ class LeastSquaresEncoder(InnerProductEncoder):
     r"""The :math:`v` that minimises :math:`\sum_i \Delta_i \, |f(x_i) - \sum_j v_j b_j(x_i)|^2`.
 
     It recovers any combination of the basis exactly, also on a coarse mesh or on a part of the
-    basis' domain, where inner products do not. Combinations that the points cannot tell from zero,
-    to one part in 100,000, get no share. It costs ``basis.size ** 2`` for each point.
+    basis' domain, where inner products do not. It costs ``basis.size ** 2`` for each point.
 
     Args:
         channels, basis: As in :class:`InnerProductEncoder`.
+        tolerance: Combinations that are this much smaller on the points than the largest get no
+            share. So noise in :math:`f` grows by at most its inverse.
     """
 
+    def __init__(self, channels: int, basis: Basis, *, tolerance: float = 1e-3) -> None:
+        super().__init__(channels, basis)
+        self.tolerance = check_positive(tolerance, "tolerance")
+
     def _encode(self, f: Tensor, sites: Sites) -> Tensor:
-        return self.basis._project(f, sites)
+        # In float64, because the normal equations lose half the digits.
+        inverse = torch.linalg.pinv(self.basis._gram(sites), rtol=self.tolerance**2, hermitian=True)
+        return inverse @ self.basis._analyze(f.double(), sites)
 
 
 class SensorEncoder(Encoder):
@@ -80,7 +99,7 @@ class SensorEncoder(Encoder):
 
     Args:
         channels: Of :math:`f`.
-        points: The :math:`\xi_j`, ``[k, dim]``. The ``shape`` is ``(k, channels)``.
+        points: The :math:`\xi_j`, ``[k, dim]``. The ``coefficient_shape`` is ``(k, channels)``.
         radius: Makes each sensor a :class:`KernelAverage` over a ball, which obeys all the laws
             and does not alias detail between the sensors. An empty ball reads zero.
         period: One period for all axes, or one for each, with None on an open axis.

@@ -49,5 +49,5 @@ class Field(PositionReader):
 
 def perceptron(widths: Sequence[int]) -> nn.Sequential:
     """Linear maps between these widths, with GELU in between."""
-    pairs = itertools.pairwise(check_count(width, "each width in hidden") for width in widths)
+    pairs = itertools.pairwise(widths)
     return nn.Sequential(*[part for pair in pairs for part in (nn.GELU(), nn.Linear(*pair))][1:])

@@ -10,7 +10,7 @@ from pygno.nn.decoders import Decoder
 from pygno.nn.encoder_decoder import EncoderDecoder
 from pygno.nn.encoders import SensorEncoder
 from pygno.nn.latent import Sites
-from pygno.nn.layer import Bounds, check_bounds, check_choice, check_count
+from pygno.nn.layer import Bounds, check_bounds, check_choice, check_count, warn_if_outside
 from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Period, check_period
 from pygno.ops.grids import multilinear
@@ -26,9 +26,11 @@ class GridNetwork(EncoderDecoder):
     Args:
         in_channels, out_channels: Of the network.
         network: From ``[b, in_channels, *shape]`` to ``[b, out_channels, *shape]``, as torch's
-            convolutions are. Column ``a`` of ``pos`` runs along axis ``a`` of ``shape``.
+            convolutions are. Column ``a`` of ``pos`` runs along axis ``a`` of ``shape``. It is not
+            copied, so ``reset_parameters`` draws its weights again.
         shape: The points along each axis.
         bounds: The corners ``(low, high)`` of the grid, each a number or one for each axis.
+            Sources more than a step outside draw a warning.
         centered: Whether the points are the centres of cells. Otherwise they include both ends of
             an open axis, and the low end of a periodic one.
         radius, period: As in :class:`SensorEncoder`.
@@ -52,8 +54,14 @@ class GridNetwork(EncoderDecoder):
             raise TypeError(f"network must be a torch.nn.Module, not {type(network).__name__}.")
         decoder = _GridDecoder(out_channels, shape, bounds, centered, period)
         encoder = SensorEncoder(in_channels, decoder.points(), radius=radius, period=period)
+        encoder.register_buffer("points", encoder.points, persistent=False)  # They are a setting.
         super().__init__(encoder, decoder, network)
-        self.shape = decoder.counts
+        self.shape, self._box = decoder.counts, decoder.box
+
+    def _answer(self, f: Tensor, sites: Sites) -> Tensor:
+        out = super()._answer(f, sites)
+        warn_if_outside(sites.balls.source_pos, sites.samples.quad_weight, *self._box, "pos")
+        return out
 
     def _map(self, v: Tensor) -> Tensor:
         out = self.latent(v.mT.unflatten(-1, self.shape).contiguous())
@@ -73,12 +81,13 @@ class _GridDecoder(Decoder):
         super().__init__(channels, (math.prod(shape), channels))
         periods = check_period(period, len(shape), None) or [0.0] * len(shape)
         centered = check_choice(centered, (False, True), "centered")
-        axes = zip(*check_bounds(bounds, periods), shape, periods, strict=True)
+        corners = check_bounds(bounds, periods)
         self._lines = []  # the first point and the step
-        for low, high, n, length in axes:
+        for low, high, n, length in zip(*corners, shape, periods, strict=True):
             step = (high - low) / (n if centered or length else n - 1)
             self._lines.append((low + centered * step / 2, step))
         self._wraps = list(map(bool, periods))
+        self.box = corners, [step for _, step in self._lines], periods
 
     def points(self) -> Tensor:
         lines = zip(self._lines, self.counts, strict=True)

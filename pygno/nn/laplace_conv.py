@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -58,7 +59,7 @@ class LaplaceConv(Layer):
         batch: Points | None = None,
         edge_index: Tensor | None = None,
         *,
-        basis: Bases,
+        basis: Bases | None = None,
     ) -> Tensor:
         """Filter each sample.
 
@@ -71,12 +72,12 @@ class LaplaceConv(Layer):
         f, balls = self._source_values(x, sites.balls), sites.balls
         if isinstance(basis, LaplaceBasis):
             self._check(basis)
-            v = basis._analyze(f, sites)
-            with torch.autocast(f.device.type, enabled=False):
-                w = torch.einsum("...ki,kio->...ko", v, self._filter(basis).to(v.dtype))
-            return basis._synthesize(w, sites).to(f.dtype)
+            return basis._convolve(f, sites, partial(self._mix, basis.eigenvalues)).to(f.dtype)
         if not isinstance(basis, tuple | list) or not basis:
-            raise TypeError(f"basis must be a LaplaceBasis or a list of them, not {basis!r:.80}.")
+            raise TypeError(
+                "LaplaceConv needs basis=, a LaplaceBasis or a list of them. To study it, pass "
+                "lambda d: layer(d.x, d.pos, d.quad_weight, basis=LaplaceBasis(d, modes))."
+            )
         sources, queries = (b.bincount(minlength=len(basis)) for b in split_batch(batch, balls))
         if max(len(sources), len(queries)) > len(basis) or (batch is None and len(basis) > 1):
             raise ValueError(f"basis lists {len(basis)} samples. Give one for each that batch has.")
@@ -90,11 +91,13 @@ class LaplaceConv(Layer):
         )
         return torch.cat([self.forward(f, (p, q), w, basis=b) for f, p, q, w, b in samples], -2)
 
-    def _filter(self, basis: LaplaceBasis) -> Tensor:
-        t = (self.wavelength * basis.eigenvalues.double().sqrt() / (2 * math.pi)).clamp(max=1)
+    def _mix(self, eigenvalues: Tensor, v: Tensor) -> Tensor:
+        t = (self.wavelength * eigenvalues.double().sqrt() / (2 * math.pi)).clamp(max=1)
         p = torch.arange(len(self.weight), device=t.device) + 0.5
         cosines = (math.pi * t.unsqueeze(1) * p).cos()
-        return torch.einsum("kp,pio->kio", cosines[:, :1] * cosines, self.weight.double())
+        filters = (cosines[:, :1] * cosines).to(v.dtype)
+        matrices = torch.einsum("kp,pio->kio", filters, self.weight.to(v.dtype))
+        return torch.einsum("...ki,kio->...ko", v, matrices)
 
     def _check(self, basis: LaplaceBasis) -> None:
         if basis.pos.device != self.weight.device:

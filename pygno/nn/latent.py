@@ -1,6 +1,6 @@
 """The call of the layers that pass through finitely many coefficients for each sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -26,9 +26,16 @@ class Sites(NamedTuple):
         return self.samples.quad_weight.unsqueeze(-1).to(accumulation_dtype(like))
 
 
-def sites_of(pos: Points, quad_weight: Tensor, batch: Points | None) -> Sites:
+def sites_of(
+    pos: Points,
+    quad_weight: Tensor,
+    batch: Points | None,
+    shape: Sequence[int] | None = None,
+    mesh: Data | None = None,
+) -> Sites:
     balls = make_balls(pos, None, None)
-    return Sites(balls, Samples(balls, check_weights(quad_weight, balls.source_pos), batch))
+    samples = Samples(balls, check_weights(quad_weight, balls.source_pos), batch)
+    return Sites(balls, samples, None if shape is None else _grid(balls, samples, shape), mesh)
 
 
 class LatentLayer(Layer):
@@ -60,20 +67,21 @@ class LatentLayer(Layer):
         Returns:
             The output at the ``m`` queries, ``[..., m, out_channels]``.
         """
-        sites = sites_of(pos, quad_weight, batch)
+        sites = sites_of(pos, quad_weight, batch, shape, mesh)
         f = self._source_values(x, sites.balls)
-        grid = None if shape is None else _grid(sites, [check_count(n, "shape") for n in shape])
-        return self._answer(f, sites._replace(grid=grid, mesh=mesh)).to(f.dtype)
+        return self._answer(f, sites).to(f.dtype)
 
     def _answer(self, f: Tensor, sites: Sites) -> Tensor:
         raise NotImplementedError
 
 
-def _grid(sites: Sites, shape: list[int]) -> list[Axis] | None:
-    pos = sites.balls.source_pos
-    if sites.balls.query_pos is not pos:
+def _grid(balls: Balls, samples: Samples, shape: Sequence[int]) -> list[Axis] | None:
+    if not isinstance(shape, Iterable):
+        raise TypeError(f"shape must list the points along each axis, not {shape!r}.")
+    pos, shape = balls.source_pos, [check_count(n, "shape") for n in shape]
+    if balls.query_pos is not pos:
         raise ValueError("shape describes the queries too. Leave it out to answer at other points.")
-    axes = grid_axes(pos, sites.samples.source.bincount(minlength=1), shape)
+    axes = grid_axes(pos, samples.source.bincount(minlength=1), shape)
     if axes is None:
         raise ValueError(
             f"pos is not a regular grid of shape={tuple(shape)}, with its last axis fastest and "

@@ -1,6 +1,7 @@
 """What all layers share."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
@@ -183,6 +184,33 @@ def check_bounds(
         if all(-math.inf < a < b < math.inf for a, b in zip(low, high, strict=True)):
             return tuple(map(float, low)), tuple(map(float, high))
     raise ValueError(f"bounds must be finite corners (low, high) with low < high, not {bounds!r}.")
+
+
+def warn_if_outside(
+    pos: Tensor,
+    quad_weight: Tensor | None,
+    bounds: Sequence[Sequence[float]],
+    margins: Sequence[float],
+    periods: Sequence[float],
+    name: str,
+) -> None:
+    """Of points that have weight, and lie more than the margin off a box along an open axis."""
+    if not can_read(pos):
+        return
+    low, high, margin, period = pos.new_tensor([*bounds, margins, periods], dtype=torch.float64)
+    is_outside = (((pos < low - margin) | (pos > high + margin)) & (period == 0)).any(1)
+    if (is_outside if quad_weight is None else is_outside & (quad_weight > 0)).any():
+        warnings.warn(
+            f"{name} reaches outside the bounds={bounds}, beyond which nothing is rightly read or "
+            "answered. Give wider bounds, or apply NormalizeCoordinates.",
+            stacklevel=1,
+        )
+
+
+def check_widths(hidden: Any) -> tuple[int, ...]:
+    if not isinstance(hidden, tuple | list):
+        raise TypeError(f"hidden must list the layers' widths, as in (64, 64), not {hidden!r}.")
+    return tuple(check_count(width, "each width in hidden") for width in hidden)
 
 
 def check_weights(quad_weight: Any, pos: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ class SpectralConv(BasisConv):
         nn.init.normal_(self.weight, std=(2 * self.in_channels) ** -0.5)
 
     def _weight_shape(self) -> tuple[int, ...]:
-        *counts, last = self.basis.shape
+        *counts, last = self.basis.counts
         return *counts, last // 2 + 1, self.in_channels, self.out_channels, 2
 
     def _mix(self, v: Tensor, weight: Tensor) -> Tensor:

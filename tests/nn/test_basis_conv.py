@@ -66,15 +66,29 @@ def test_signs_rotations_and_the_count_of_the_eigenfunctions_do_not_matter():
     torch.testing.assert_close(out, laplace(layer, mesh, 30))
 
 
-def test_it_does_not_reach_across_a_gap():
+@pytest.mark.parametrize("gap", [0, 0.001])
+def test_it_does_not_reach_across_a_crack(gap):
     half = box("line", 20, **F64)
-    lines = half.cells()["line"]
-    mesh = pygno.from_cells(
-        torch.cat([half.pos, 1.001 + half.pos]), {"line": torch.cat([lines, 21 + lines])}
-    )
-    mesh.x = (mesh.pos < 1.0005).double()
-    layer = LaplaceConv(1, 1, 0.5).double()
-    torch.testing.assert_close(laplace(layer, mesh), layer.weight.sum() * mesh.x)
+    lines, pos = half.cells()["line"], torch.cat([half.pos, 1 + gap + half.pos, half.pos[:1]])
+    mesh = pygno.from_cells(pos, {"line": torch.cat([lines, 21 + lines])})  # with an unused node
+    mesh.x = (torch.arange(43) < 21).double()[:, None]
+    layer, batch = LaplaceConv(1, 1, 0.5).double(), Batch.from_data_list([mesh, mesh])
+    out = layer(batch.x, batch.pos, batch.quad_weight, batch.batch, basis=LaplaceBasis(mesh, 20))
+    torch.testing.assert_close(out, layer.weight.sum() * batch.x)
+
+
+@pytest.mark.parametrize(
+    ("scale", "shift", "message"), [(0.5, 0, "add up"), (1, 0.5, "off the mesh")]
+)
+def test_the_basis_of_another_domain_draws_a_warning(scale, shift, message):
+    line = box("line", 20)
+    with pytest.warns(UserWarning, match=message):
+        LaplaceConv(1, 1, 0.5)(
+            line.pos,
+            scale * line.pos + shift,
+            scale * line.quad_weight,
+            basis=LaplaceBasis(line, 8),
+        )
 
 
 def test_a_batch_collects_the_bases_of_its_samples():

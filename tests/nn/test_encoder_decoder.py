@@ -11,6 +11,7 @@ from torch import nn
 import pygno
 from pygno.nn import (
     Basis,
+    BasisConv,
     EncoderDecoder,
     FourierBasis,
     GridNetwork,
@@ -54,10 +55,10 @@ def test_inner_products_are_the_moments_of_each_sample():
 @given(st.lists(st.integers(20, 90), min_size=1, max_size=4), st.booleans())
 def test_least_squares_undoes_a_linear_decoder_on_any_points(sizes, is_vector):
     basis = LearnedBasis(2, 4, channels=3).double() if is_vector else PolynomialBasis(2, (3, 2))
-    encoder, decoder = LeastSquaresEncoder(3, basis), LinearDecoder(3, basis)
+    encoder, decoder = LeastSquaresEncoder(3, basis, tolerance=1e-6), LinearDecoder(3, basis)
     _, pos, weight = random_call(sum(sizes))
     batch = torch.repeat_interleave(torch.tensor(sizes))
-    coefficients = torch.randn(2, len(sizes), *decoder.shape, **F64)
+    coefficients = torch.randn(2, len(sizes), *decoder.coefficient_shape, **F64)
     f = decoder(coefficients, 0.7 * pos, batch)
     torch.testing.assert_close(encoder(f, 0.7 * pos, weight, batch), coefficients)
 
@@ -117,6 +118,16 @@ def test_sensors_interpolate_and_follow_a_mesh_that_changes_in_place():
     assert not copy.deepcopy(encoder)._stencils._entries
 
 
+def test_a_sensor_in_the_middle_of_a_gap_reads_the_same_side_however_the_mesh_is_numbered():
+    encoder, found = SensorEncoder(1, [[2.5]]), set()
+    for nodes in ([0.0, 1, 4, 5], [5.0, 4, 1, 0]):
+        lines = torch.tensor(nodes).argsort().view(2, 2)
+        for cells in (lines, lines.flip(0)):
+            mesh = pygno.from_cells(torch.tensor(nodes)[:, None], {"line": cells})
+            found.add(encoder(mesh.pos, mesh.pos, mesh.quad_weight, mesh=mesh).item())
+    assert found in ({1}, {4})
+
+
 def test_with_the_mesh_a_sensor_in_a_hole_reads_its_rim():
     mesh = pygno.from_cells([[0.0], [1], [4], [5]], {"line": [[0, 1], [2, 3]]})
     layer = GridNetwork(1, 1, nn.Identity(), [6], bounds=(0, 5))
@@ -158,6 +169,40 @@ def test_a_periodic_grid_is_read_and_answers_across_its_seam():
     layer = GridNetwork(1, 1, nn.Identity(), (8, 8), period=1)
     out = layer(torch.sin(2 * math.pi * fine.pos[:, :1]), (fine.pos, query), fine.quad_weight)
     assert out.item() == pytest.approx(-math.sqrt(0.5) / 2)
+
+
+def test_least_squares_amplifies_noise_by_no_more_than_the_tolerance_allows():
+    line = tensor_grid([12], (0, 0.3), **F64)
+    noise = torch.randn(50, 12, 1, **F64)
+    loose, tight = (
+        LeastSquaresEncoder(1, PolynomialBasis(1, 8), tolerance=t)(
+            noise, line.pos, line.quad_weight
+        )
+        for t in (0.01, 1e-6)
+    )
+    size = (noise[..., 0].square() @ line.quad_weight).sqrt()
+    assert (loose.flatten(1).norm(dim=1) / size).max() < 101 < tight.norm() / size.norm()
+
+
+def test_the_state_of_a_wrapped_network_is_the_networks_alone():
+    assert [*GridNetwork(1, 1, nn.Conv1d(1, 1, 1), [4]).state_dict()] == [
+        "latent.weight",
+        "latent.bias",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (lambda: GridNetwork(1, 1, nn.Identity(), [8]), "outside the bounds"),
+        (lambda: BasisConv(1, 1, PolynomialBasis(1, 3)), "outside the bounds"),
+        (lambda: BasisConv(1, 1, FourierBasis(1, 3, bounds=(0, 2))), "so they alias"),
+    ],
+)
+def test_points_that_do_not_suit_the_box_draw_a_warning(layer, message):
+    line = tensor_grid([4], (0, 2), "periodic")
+    with pytest.warns(UserWarning, match=message):
+        layer()(line.pos, line.pos, line.quad_weight, shape=[4])
 
 
 class Spectral(nn.Module):
@@ -221,6 +266,7 @@ def test_a_learned_basis_gets_its_gradient_under_functional_call_on_many_points(
         (lambda: SensorEncoder(1, [[0.2, 0.4]]), r"pos must be \[n, 2\]"),
         (lambda: GridNetwork(1, 1, nn.Conv1d(1, 1, 3), [4]), r"must give \[1, 1, 4\]"),
         (lambda: GridNetwork(1, 1, nn.Identity(), 4), "shape must list"),
+        (lambda: LowRankConv(1, 1, 1, hidden=64), "hidden must list"),
         (lambda: LinearDecoder(1, Monomials())(torch.ones(2, 3, 1), torch.ones(1, 1)), "just one"),
         (
             lambda: EncoderDecoder(

@@ -212,7 +212,9 @@ LAYERS = {
 POINT_VALUES = {"derivative", "periodic derivative", "interpolate", "sensors", "differential fno"}
 
 
-pytestmark = pytest.mark.filterwarnings("ignore:1 of .* points have too few neighbours")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:1 of .* points have too few neighbours", "ignore:a sample's weights do not add up"
+)
 
 
 @pytest.fixture(params=LAYERS)

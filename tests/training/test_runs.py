@@ -31,9 +31,11 @@ assert "lightning" not in sys.modules
     torch.testing.assert_close(torch.load(tmp_path / "out.pt"), outputs, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["multiscale", "gino", "gno", "transformer"])
+@pytest.mark.parametrize("name", MODELS)
 def test_runs_of_version_1_give_what_they_gave_when_they_were_written(name):
-    mesh = pygno.read(STORED / "mesh.npz")
+    mesh = pygno.read(
+        STORED / ("spectral.npz" if name in ("fno", "uno", "oformer") else "mesh.npz")
+    )
     torch.testing.assert_close(pygno.load_model(STORED / name).predict(mesh).u_pred, mesh[name])
 
 

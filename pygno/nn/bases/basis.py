@@ -1,5 +1,6 @@
 """What every basis can do: take inner products with a function, and combine its own."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,31 +33,33 @@ class Basis(WideBuffers):
     def _analyze(self, f: Tensor, sites: Sites) -> Tensor:
         """The inner products with ``f``, ``[..., samples, size, c]``, where vectors make c 1."""
 
-        def sums(f: Tensor, pos: Tensor) -> Tensor:
-            return self._matrix(pos, f.dtype).mT @ self._columns(f)
+        def sums(f: Tensor, places: Tensor) -> Tensor:
+            columns = f if self.channels is None else f.flatten(-2).unsqueeze(-1)
+            return self._matrix(places, f.dtype).mT @ columns
 
-        def formula(f: Tensor, pos: Tensor, weight: Tensor) -> Tensor:
-            return sum_over(sums, self._blocks(weight * f, pos))
+        def formula(f: Tensor, places: Tensor, weight: Tensor) -> Tensor:
+            return sum_over(sums, self._blocks(weight * f, places))
 
-        return sites.samples.reduce(formula, [f, sites.balls.source_pos, sites.weight(f)])
+        return sites.samples.reduce(formula, [f, self._sources(sites), sites.weight(f)])
 
-    def _project(self, f: Tensor, sites: Sites) -> Tensor:
-        """The least coefficients of the combination that is nearest to ``f``."""
+    def _gram(self, sites: Sites) -> Tensor:
+        """The functions' inner products with each other, ``[samples, size, size]``, in float64."""
 
-        def moments(f: Tensor, pos: Tensor, weight: Tensor) -> Tensor:
-            matrix = self._matrix(pos, f.dtype).unflatten(-2, (pos.shape[-2], -1))
-            weighted = (weight.unsqueeze(-1) * matrix).flatten(-3, -2).mT
-            matrix, sums = matrix.flatten(-3, -2), weighted @ self._columns(f)
-            return torch.cat([(weighted @ matrix).expand(*sums.shape[:-1], -1), sums], -1)
+        def sums(places: Tensor, weight: Tensor) -> Tensor:
+            matrix = self._matrix(places, torch.float64)
+            return matrix.mT @ (weight.repeat_interleave(self.channels or 1, 1) * matrix)
 
-        def formula(f: Tensor, pos: Tensor, weight: Tensor) -> Tensor:
-            both = sum_over(moments, self._blocks(f, pos, weight))
-            gram = both[(0,) * (both.dim() - 3)][..., : self.size]
-            return torch.linalg.pinv(gram, rtol=1e-10, hermitian=True) @ both[..., self.size :]
+        return sites.samples.reduce(
+            lambda *sources: sum_over(sums, self._blocks(*sources)),
+            [self._sources(sites), sites.samples.quad_weight.unsqueeze(1)],
+        )
 
-        wide = f.double()  # The normal equations lose half the digits.
-        out = sites.samples.reduce(formula, [wide, sites.balls.source_pos, sites.weight(wide)])
-        return out.to(accumulation_dtype(f))
+    def _convolve(self, f: Tensor, sites: Sites, mix: Callable[[Tensor], Tensor]) -> Tensor:
+        """Analyse, mix the coefficients in the precision of sums, and synthesise."""
+        coefficients = self._analyze(f, sites)
+        with torch.autocast(f.device.type, enabled=False):
+            mixed = mix(coefficients)
+        return self._synthesize(mixed, sites)
 
     def _synthesize(self, coefficients: Tensor, sites: Sites) -> Tensor:
         """The combinations at the queries, ``[..., m, channels]``."""
@@ -70,12 +73,20 @@ class Basis(WideBuffers):
             return join(combine, self._blocks(wide, pos))
 
         coefficients = coefficients.to(accumulation_dtype(coefficients))
-        return sites.samples.expand(formula, coefficients, sites.balls.query_pos)
+        return sites.samples.expand(formula, coefficients, self._queries(sites))
+
+    def _sources(self, sites: Sites) -> Tensor:
+        """Where each source is, in the form that :meth:`_matrix` takes. Zeros stand for padding."""
+        check_dim(sites.balls.source_pos, self.dim)
+        return sites.balls.source_pos
+
+    def _queries(self, sites: Sites) -> Tensor:
+        check_dim(sites.balls.query_pos, self.dim)
+        return sites.balls.query_pos
 
     def _matrix(self, pos: Tensor, dtype: torch.dtype) -> Tensor:
         """A row for each point of ``[samples, n, dim]``, or for each channel at each point."""
         points = pos.flatten(0, 1)
-        check_dim(points, self.dim)
         values, shape = self(points), [len(points), *filter(None, [self.channels]), self.size]
         if list(values.shape) != shape or values.is_complex():
             raise ValueError(
@@ -83,9 +94,6 @@ class Basis(WideBuffers):
                 f"{list(values.shape)}. Give a complex function as its two parts."
             )
         return values.to(dtype).reshape(len(pos), -1, self.size)
-
-    def _columns(self, f: Tensor) -> Tensor:
-        return f if self.channels is None else f.flatten(-2).unsqueeze(-1)
 
     def _blocks(self, *tensors: Tensor) -> Blocks:
         """Blocks are computed again in the backward pass, when parameters may have been swapped."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Sequence
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from pygno.nn.bases.basis import Basis
 from pygno.nn.latent import Sites
-from pygno.nn.layer import Bounds, check_bounds, check_count, check_dim, per_axis
+from pygno.nn.layer import Bounds, check_bounds, check_count, check_dim, per_axis, warn_if_outside
 from pygno.ops.backend import accumulation_dtype, floating_dtype
 from pygno.ops.grids import Axis
 
@@ -19,7 +20,7 @@ class BoxBasis(Basis):
 
     def __init__(self, counts: Sequence[int], bounds: Bounds) -> None:
         super().__init__(len(counts), math.prod(counts))
-        self.shape, self.bounds = tuple(counts), check_bounds(bounds, [0.0] * self.dim)
+        self.counts, self.bounds = tuple(counts), check_bounds(bounds, [0.0] * self.dim)
         self._lengths = [high - low for low, high in zip(*self.bounds, strict=True)]
 
     def forward(self, pos: Tensor) -> Tensor:
@@ -36,20 +37,20 @@ class BoxBasis(Basis):
         return functools.reduce(lambda a, b: (a[..., None] * b[..., None, :]).flatten(-2), factors)
 
     def _matrix(self, pos: Tensor, dtype: torch.dtype) -> Tensor:
-        check_dim(pos.flatten(0, 1), self.dim)
         return self._values(pos, dtype)
 
     def _unit(self, x: Tensor, axis: int) -> Tensor:
         return (x - self.bounds[0][axis]) / self._lengths[axis]
 
     def _factor(self, x: Tensor, axis: int) -> Tensor:
-        values = self._on_unit_interval(self._unit(x, axis), self.shape[axis])
+        values = self._on_unit_interval(self._unit(x, axis), self.counts[axis])
         return values / math.sqrt(self._lengths[axis])
 
     def _analyze(self, f: Tensor, sites: Sites) -> Tensor:
         if sites.grid is None:
             return super()._analyze(f, sites)
-        check_dim(sites.balls.source_pos, self.dim)
+        self._sources(sites)  # for its checks
+        self._warn_if_aliased(sites.grid)
         f = sites.samples.present(f) * sites.weight(f)
         sums = f.unflatten(-2, (sites.samples.count, -1)).flatten(-2).unsqueeze(-2)
         with torch.autocast(f.device.type, enabled=False):
@@ -61,13 +62,24 @@ class BoxBasis(Basis):
     def _synthesize(self, coefficients: Tensor, sites: Sites) -> Tensor:
         if sites.grid is None:
             return super()._synthesize(coefficients, sites)
-        check_dim(sites.balls.source_pos, self.dim)
+        self._queries(sites)  # for its checks
         out = coefficients.to(accumulation_dtype(coefficients))
         with torch.autocast(out.device.type, enabled=False):
             for axis, line in reversed([*enumerate(sites.grid)]):
-                out = out.unflatten(-2, (-1, self.shape[axis]))
+                out = out.unflatten(-2, (-1, self.counts[axis]))
                 out = self._combine_along(out, line, axis).flatten(-2)
         return out.flatten(-3).unflatten(-1, (-1, coefficients.shape[-1]))
+
+    def _warn_if_aliased(self, grid: list[Axis]) -> None:
+        for axis, line in enumerate(grid):
+            steps = self._lengths[axis] / abs(line.step or math.inf)
+            if 0 < steps < self.counts[axis] - 0.5:
+                warnings.warn(
+                    f"the grid is too coarse along axis {axis} for the {self.counts[axis]} "
+                    f"functions of a {type(self).__name__}, so they alias. Use fewer modes. (A "
+                    "Fourier layer has 2 * modes - 1, which is neuraloperator's n_modes.)",
+                    stacklevel=1,
+                )
 
     def _sum_along(self, f: Tensor, line: Axis, axis: int) -> Tensor:
         """From ``[..., samples, before, points, after]`` to functions in place of the points."""
@@ -79,7 +91,7 @@ class BoxBasis(Basis):
         return factor.unsqueeze(1) @ coefficients
 
     def extra_repr(self) -> str:
-        return f"shape={self.shape}, bounds={self.bounds}"
+        return f"counts={self.counts}, bounds={self.bounds}"
 
 
 class FourierBasis(BoxBasis):
@@ -123,7 +135,7 @@ class FourierBasis(BoxBasis):
         """The steps in the box, if an FFT of that length gives the sums."""
         cells = self._lengths[axis] / (line.step or math.inf)
         is_whole = abs(cells - round(cells)) < 1e-6 * cells
-        fits = is_whole and round(cells) >= max(line.coordinates.shape[1], self.shape[axis])
+        fits = is_whole and round(cells) >= max(line.coordinates.shape[1], self.counts[axis])
         return round(cells) if fits else None
 
     def _first_point(self, line: Axis, axis: int, height: float) -> Tensor:
@@ -134,7 +146,7 @@ class FourierBasis(BoxBasis):
 
 
 class PolynomialBasis(BoxBasis):
-    """Products of Legendre polynomials. Outside the box they grow quickly.
+    """Products of Legendre polynomials. They grow quickly outside the box, and warn of it.
 
     Args:
         dim: The number of coordinates.
@@ -144,6 +156,18 @@ class PolynomialBasis(BoxBasis):
 
     def __init__(self, dim: int, modes: int | Sequence[int], *, bounds: Bounds = (0, 1)) -> None:
         super().__init__(counts_per_axis(modes, dim, "modes"), bounds)
+        self._box = self.bounds, [0.05 * length for length in self._lengths], [0.0] * self.dim
+
+    def _sources(self, sites: Sites) -> Tensor:
+        pos = super()._sources(sites)
+        warn_if_outside(pos, sites.samples.quad_weight, *self._box, "pos")
+        return pos
+
+    def _queries(self, sites: Sites) -> Tensor:
+        pos = super()._queries(sites)
+        if pos is not sites.balls.source_pos:
+            warn_if_outside(pos, None, *self._box, "a query")
+        return pos
 
     def _on_unit_interval(self, t: Tensor, count: int) -> Tensor:
         x = 2 * t - 1

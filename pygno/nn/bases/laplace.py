@@ -1,6 +1,7 @@
 """The eigenfunctions of a mesh's Laplace-Beltrami operator, by linear finite elements."""
 
 import math
+import warnings
 
 import numpy as np
 import scipy.linalg
@@ -12,6 +13,7 @@ from torch_geometric.data import Data
 
 from pygno.calculus.barycentric import hat_gradients
 from pygno.nn.bases.nodal import NodalBasis, simplices_of
+from pygno.nn.latent import Sites
 from pygno.nn.layer import check_count
 
 
@@ -30,9 +32,11 @@ class LaplaceBasis(NodalBasis):
 
     Attributes:
         eigenvalues: :math:`\lambda`, rising, ``[modes]``.
+        measure: The mesh's total weight. A sample with a tenth more or less draws a warning.
     """
 
     eigenvalues: Tensor
+    measure: Tensor
 
     def __init__(self, mesh: Data, modes: int, *, fixed: Tensor | None = None) -> None:
         simplices, weight, has_cells = simplices_of(mesh)
@@ -54,11 +58,23 @@ class LaplaceBasis(NodalBasis):
         eigenvalues, values[is_free] = _lowest(stiffness, weight.numpy()[is_free], self.size)
         self.to(mesh.pos.device)._set(mesh, simplices, torch.from_numpy(values))
         self.register_buffer("eigenvalues", torch.from_numpy(eigenvalues).clamp(0).to(self.pos))
+        self.register_buffer("measure", weight.sum().to(self.pos))
 
     @property
     def wavelength(self) -> float:
         r"""That of the last function, :math:`2 \pi / \sqrt\lambda`. No longer one is left out."""
         return float(2 * math.pi / self.eigenvalues[-1].sqrt())
+
+    def _sources(self, sites: Sites) -> Tensor:
+        weight, samples = sites.samples.quad_weight.detach(), sites.samples
+        totals = weight.new_zeros(samples.count).index_add(0, samples.source, weight)
+        if ((totals > 0) & ((totals - self.measure).abs() > 0.1 * self.measure)).any():
+            warnings.warn(
+                f"a sample's weights do not add up to {self.measure:.3g}, as those of its "
+                "LaplaceBasis did. Build a basis for each domain, after any scaling.",
+                stacklevel=1,
+            )
+        return super()._sources(sites)
 
 
 def _stiffness(pos: Tensor, simplices: Tensor) -> sparse.csr_array:

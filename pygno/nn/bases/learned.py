@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pygno.nn.bases.basis import Basis
 from pygno.nn.field import Field
-from pygno.nn.layer import check_count
+from pygno.nn.layer import check_count, check_widths
 from pygno.ops.geometry import Period
 
 
@@ -34,7 +34,9 @@ class LearnedBasis(Basis):
         encoding: nn.Module | None = None,
     ) -> None:
         super().__init__(dim, check_count(modes, "modes"), channels)
-        self.field = Field(dim, [*hidden, (self.channels or 1) * self.size], period, encoding)
+        self.field = Field(
+            dim, [*check_widths(hidden), (self.channels or 1) * self.size], period, encoding
+        )
 
     def forward(self, pos: Tensor) -> Tensor:
         """The values at ``[n, dim]``, as ``[n, modes]`` or ``[n, channels, modes]``."""

@@ -1,5 +1,6 @@
 """Bases that are known at the nodes of one mesh, and linear on its simplices."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ from torch_geometric.data import Data
 
 from pygno.calculus.barycentric import solid_simplices
 from pygno.calculus.parts import parts_of
-from pygno.cells.proximity import nearest_point, nearest_simplex
+from pygno.cells.proximity import nearest_point, nearest_simplex_untied
 from pygno.nn.bases.basis import Basis
+from pygno.nn.latent import Sites
 from pygno.nn.layer import check_dim, check_weights
 from pygno.ops.backend import accumulation_dtype, floating_dtype
 from pygno.ops.geometry import make_balls
@@ -35,20 +37,65 @@ class NodalBasis(Basis):
     def forward(self, pos: Tensor) -> Tensor:
         """The values at ``[n, dim]``, as ``[n, size]`` or ``[n, channels, size]``."""
         check_dim(pos, self.dim)
+        return self._values(self._places(pos.double(), [len(pos)]), floating_dtype(pos))
+
+    def _sources(self, sites: Sites) -> Tensor:
+        samples = sites.samples
+        sizes = samples.source.bincount(minlength=1).tolist()
+        places = self._places(super()._sources(sites), sizes)
+        astray = samples.share.new_zeros(samples.count, 1)
+        if (astray.index_add(0, samples.source, samples.share * places[:, -1:]) > 0.05).any():
+            warnings.warn(
+                f"much of a sample lies off the mesh of its {type(self).__name__}. Build the basis "
+                "on the same domain, after any transform that moves the points.",
+                stacklevel=1,
+            )
+        return places
+
+    def _queries(self, sites: Sites) -> Tensor:
+        sizes = sites.samples.query.bincount(minlength=1).tolist()
+        return self._places(super()._queries(sites), sizes)
+
+    def _matrix(self, places: Tensor, dtype: torch.dtype) -> Tensor:
+        return self._values(places.flatten(0, 1), dtype).reshape(len(places), -1, self.size)
+
+    def _values(self, places: Tensor, dtype: torch.dtype) -> Tensor:
+        corners, shares = places[:, :-1].chunk(2, 1)
+        return torch.einsum(
+            "nk,nk...->n...", shares.to(dtype), self.values[corners.long()].to(dtype)
+        )
+
+    def _places(self, pos: Tensor, sizes: list[int]) -> Tensor:
+        """For each point a simplex's corners, their shares, and whether it is far off the mesh."""
         if not len(self.pos):
             raise ValueError(f"this {type(self).__name__} is empty. Call fit, or load its state.")
-        dtype, pos, nodes = floating_dtype(pos), pos.double(), self.pos.double()
-        if is_same(pos, nodes) and not pos.requires_grad:
-            return self.values.to(dtype)
-        corners, shares = self._located([pos, nodes, self.simplices], lambda: self._locate(pos))
-        return torch.einsum("nk,nk...->n...", shares.to(dtype), self.values.to(dtype)[corners])
+        origin = [pos, sizes, self.pos, self.simplices]
+        return self._located(origin, lambda: self._locate(pos, sizes))
 
-    def _locate(self, pos: Tensor) -> tuple[Tensor, Tensor]:
+    def _locate(self, pos: Tensor, sizes: list[int]) -> Tensor:
+        """A sample that is this mesh goes by number, since a crack has two nodes at one place."""
         if not pos.isfinite().all():
             raise ValueError("pos must be finite.")
-        simplices = self.pos.double()[self.simplices]
-        found = nearest_simplex(pos.detach().cpu(), simplices.cpu())[0].to(pos.device)
-        return self.simplices[found], nearest_point(pos, simplices[found])
+        nodes, k = self.pos.double(), self.simplices.shape[1]
+        places, is_other = (
+            pos.new_zeros(len(pos), 2 * k + 1),
+            pos.new_ones(len(pos), dtype=torch.bool),
+        )
+        for sample, rows, other in zip(
+            *(x.split(sizes) for x in (pos, places, is_other)), strict=True
+        ):
+            if is_same(sample, nodes) and not pos.requires_grad:
+                rows[:, 0], rows[:, k], other[:] = torch.arange(len(nodes)), 1, False
+        if is_other.any():
+            found = nearest_simplex_untied(
+                pos[is_other].detach().cpu(), nodes[self.simplices].cpu()
+            )
+            simplex, distance = (part.to(pos.device) for part in found)
+            corners = self.simplices[simplex]
+            is_far = distance > nodes[corners].diff(dim=1).norm(dim=2).amax(1)
+            shares = nearest_point(pos[is_other], nodes[corners])
+            places[is_other] = torch.cat([corners, shares, is_far.unsqueeze(1)], 1)
+        return places
 
     def _set(self, mesh: Data, simplices: Tensor, values: Tensor) -> None:
         self.pos = mesh.pos.detach().to(self.pos.device, accumulation_dtype(mesh.pos), copy=True)

@@ -27,6 +27,23 @@ def test_deeponet_is_the_product_of_branch_and_trunk():
     torch.testing.assert_close(model(batch, query, torch.ones(3).long()), trunk(query) @ branch[1])
 
 
+def test_samples_that_differ_only_in_their_cells_are_kept_apart():
+    model, corners = DeepONet(1, 1, 2, sensors=[[0.5, 0.5]]), [[0.0, 0], [1, 0], [1, 1], [0, 1]]
+    own = {"x": torch.tensor([[9.0], [0], [9], [0]]), "quad_weight": torch.full([4], 0.25)}
+    samples = [
+        pygno.from_cells(corners, {"triangle": cells}).update(own)
+        for cells in ([[0, 1, 2], [0, 2, 3]], [[0, 1, 3], [1, 2, 3]])
+    ]
+    torch.testing.assert_close(
+        model(Batch.from_data_list(samples)), torch.cat([*map(model, samples)])
+    )
+
+
+def test_deeponet_warns_of_points_that_its_sensors_miss():
+    with pytest.warns(UserWarning, match="outside the bounds"):
+        DeepONet(1, 1, 1, bounds=(0, 0.5))(problem(box("line", 3), 1, 1))
+
+
 def test_pca_net_learns_on_one_mesh_and_answers_on_another():
     batch = Batch.from_data_list(problems(box("line", 40, dtype=torch.float64)))
     model = PCANet(1, 1, 1, modes=(2, 3), hidden=()).double().fit(batch)
