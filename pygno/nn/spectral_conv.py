@@ -21,7 +21,7 @@ class SpectralConv(BasisConv):
     This is Algorithm 2 of Berner et al. (arXiv 2506.10973). :math:`W_{-k}` is the conjugate of
     :math:`W_k`, so :math:`g` is real. The kernel repeats after :math:`L`, the size of the domain
     plus the padding. Both are lengths, so the operator is the same on every mesh. Given the
-    ``shape`` of a grid, it takes the FFT where :class:`FourierBasis` can.
+    ``shape`` of a grid, it works along one axis at a time, as :class:`FourierBasis` says.
 
     Args:
         in_channels: The channels of :math:`f`.

@@ -33,7 +33,8 @@ def shuffled(model, data):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_batch_of_grids_takes_the_fft_and_gives_what_its_points_give(name):
+def test_a_batch_of_grids_is_recognised_and_gives_what_its_points_give(monkeypatch, name):
+    monkeypatch.setattr("pygno.nn.bases.boxes._FFT_MODES", 1)
     model = MODELS[name]().double()
     for shape in [(8, 12), (8, 12), (12, 8)]:  # The second meets what the first left behind.
         grid = tensor_grid(shape, rule="periodic", dtype=torch.float64)

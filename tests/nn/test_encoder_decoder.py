@@ -73,7 +73,8 @@ def test_least_squares_finds_the_nearest_line_to_a_parabola():
 
 @pytest.mark.parametrize("kind", [FourierBasis, PolynomialBasis, WaveletBasis])
 @pytest.mark.parametrize(("shape", "rule"), [((8, 10), "midpoint"), ((5, 7, 6), "trapezoid")])
-def test_a_grid_gives_what_scattered_points_give(kind, shape, rule):
+def test_a_grid_gives_what_scattered_points_give(monkeypatch, kind, shape, rule):
+    monkeypatch.setattr("pygno.nn.bases.boxes._FFT_MODES", 1)
     basis, grid = kind(len(shape), 2, bounds=(-1, 1)), tensor_grid(shape, rule=rule, **F64)
     layer = EncoderDecoder(InnerProductEncoder(3, basis), LinearDecoder(2, basis), (8,)).double()
     pos, batch = (
@@ -195,7 +196,7 @@ def test_the_state_of_a_wrapped_network_is_the_networks_alone():
     ("layer", "message"),
     [
         (lambda: GridNetwork(1, 1, nn.Identity(), [8]), "outside the bounds"),
-        (lambda: BasisConv(1, 1, PolynomialBasis(1, 3)), "outside the bounds"),
+        (lambda: BasisConv(1, 1, PolynomialBasis(1, 2)), "outside the bounds"),
         (lambda: BasisConv(1, 1, FourierBasis(1, 3, bounds=(0, 2))), "so they alias"),
     ],
 )

@@ -13,6 +13,13 @@ from pygno.nn import SpectralConv
 from pygno.quadrature import tensor_grid
 
 
+@pytest.fixture(params=[True, False], ids=["fft", "matrices"])
+def by_fft(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr("pygno.nn.bases.boxes._FFT_MODES", 1)
+    return request.param
+
+
 def grid(shape, size=1.0):
     data = tensor_grid(shape, (0, size), "midpoint", dtype=torch.float64)
     return data.pos, data.quad_weight
@@ -40,12 +47,13 @@ def test_on_scattered_points_it_is_the_fourier_sum(modes, padding):
     torch.testing.assert_close(layer(x, (pos, query), weight), expected)
 
 
-def test_on_a_line_it_is_algorithm_2():
-    layer, x = SpectralConv(3, 2, 1, 5).double(), torch.randn(4, 16, 3).double()
-    spectrum = torch.fft.rfft(x, dim=1, norm="forward")[:, :5]
+@pytest.mark.parametrize(("modes", "n"), [(5, 16), (64, 130)])
+def test_on_a_line_it_is_algorithm_2(modes, n):
+    layer, x = SpectralConv(3, 2, 1, modes).double(), torch.randn(4, n, 3).double()
+    spectrum = torch.fft.rfft(x, dim=1, norm="forward")[:, :modes]
     mixed = torch.einsum("bmi,mio->bmo", spectrum, torch.view_as_complex(layer.weight))
-    expected = torch.fft.irfft(mixed, 16, dim=1, norm="forward")
-    torch.testing.assert_close(layer(x, *grid([16]), shape=[16]), expected)
+    expected = torch.fft.irfft(mixed, n, dim=1, norm="forward")
+    torch.testing.assert_close(layer(x, *grid([n]), shape=[n]), expected)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +68,8 @@ def test_on_a_line_it_is_algorithm_2():
         ((8, 1), 0, 1),
     ],
 )
-def test_a_grid_gives_the_sums_and_their_gradients(monkeypatch, shape, padding, ffts):
+@pytest.mark.filterwarnings("ignore:the grid is too coarse")
+def test_a_grid_gives_the_sums_and_their_gradients(monkeypatch, by_fft, shape, padding, ffts):
     layer = SpectralConv(2, 3, len(shape), 3, padding=padding).double()
     pos, weight = grid(shape)
     batch = torch.arange(2).repeat_interleave(len(pos))
@@ -70,7 +79,7 @@ def test_a_grid_gives_the_sums_and_their_gradients(monkeypatch, shape, padding, 
     monkeypatch.setattr(layer.basis, "_matrix", None)  # No wave is evaluated at every point.
     with patch("torch.fft.rfft", wraps=torch.fft.rfft) as fft:
         out = layer(*call, shape=shape)
-    assert fft.call_count == ffts
+    assert fft.call_count == ffts * by_fft
     torch.testing.assert_close(out, expected)
     for leaf in (x, layer.weight):
         gradients = (
@@ -81,7 +90,7 @@ def test_a_grid_gives_the_sums_and_their_gradients(monkeypatch, shape, padding, 
 
 @pytest.mark.extensions
 @pytest.mark.parametrize("shape", [(16,), (15,), (12, 9), (8, 12), (8, 6, 7)])
-def test_on_a_grid_it_is_neuraloperators(shape):
+def test_on_a_grid_it_is_neuraloperators(by_fft, shape):
     """Not where a leading axis is odd: there neuraloperator 2.0 shifts its spectrum by one."""
     peers = pytest.importorskip("neuralop.layers.spectral_convolution")
     layer, x = SpectralConv(3, 2, len(shape), 3), torch.randn(4, 3, *shape)
@@ -104,7 +113,7 @@ def test_the_study_says_converges():
 
 
 @pytest.mark.parametrize("shape", [None, (6, 6)])
-def test_half_precision_is_computed_in_float32(shape):
+def test_half_precision_is_computed_in_float32(by_fft, shape):
     layer, x = SpectralConv(2, 2, 2, 2), torch.randn(36, 2)
     expected = layer(x, *grid([6, 6]))
     with torch.autocast("cpu", torch.bfloat16):

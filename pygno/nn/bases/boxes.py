@@ -14,6 +14,9 @@ from pygno.nn.layer import Bounds, check_bounds, check_count, check_dim, per_axi
 from pygno.ops.backend import accumulation_dtype, floating_dtype
 from pygno.ops.grids import Axis
 
+# On a CPU, a product with the matrix of fewer waves than this is quicker than the whole FFT.
+_FFT_MODES = 64
+
 
 class BoxBasis(Basis):
     """Orthonormal on its box, last axis fastest. On a grid it works along one axis at a time."""
@@ -98,7 +101,8 @@ class FourierBasis(BoxBasis):
     """Along each axis the constant, the cosines and then the sines that repeat with the box.
 
     On a grid the sums are found by FFT, along each axis on which the box is a whole number of
-    steps and at least ``2 * modes - 1`` of them.
+    steps and at least ``2 * modes - 1`` of them. On a CPU, an axis with fewer than 64 modes takes
+    a matrix product instead, which gives the same sooner.
 
     Args:
         dim: The number of coordinates.
@@ -132,7 +136,9 @@ class FourierBasis(BoxBasis):
         return out[..., : line.coordinates.shape[1], :]
 
     def _cells(self, line: Axis, axis: int) -> int | None:
-        """The steps in the box, if an FFT of that length gives the sums."""
+        """The steps in the box, if an FFT of that length gives the sums, and is worth it."""
+        if line.coordinates.is_cpu and self.modes[axis] < _FFT_MODES:
+            return None
         cells = self._lengths[axis] / (line.step or math.inf)
         is_whole = abs(cells - round(cells)) < 1e-6 * cells
         fits = is_whole and round(cells) >= max(line.coordinates.shape[1], self.counts[axis])
