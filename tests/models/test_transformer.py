@@ -6,7 +6,7 @@ from refinement.meshes import box
 from torch_geometric.data import Batch, Data
 
 import pygno
-from pygno.models import TransformerNO, blocks
+from pygno.models import TransformerNO, geometry
 from pygno.nn import Attention, RandomFourierEncoding, SliceAttention
 
 MIXERS = ["slice", "softmax", "galerkin", "fourier", "normalized", "patch", "codomain", "local"]
@@ -76,7 +76,7 @@ def test_local_blocks_share_one_search_and_ignore_the_edges_of_the_data(monkeypa
     model, data, calls = small("local", depth=3), cloud(25), []
     expected = model(data)
     monkeypatch.setattr(
-        blocks, "radius_graph", lambda *a, **k: calls.append(a) or pygno.radius_graph(*a, **k)
+        geometry, "radius_graph", lambda *a, **k: calls.append(a) or pygno.radius_graph(*a, **k)
     )
     data.edge_index = torch.tensor([[0], [1]])
     torch.testing.assert_close(model(data), expected)
