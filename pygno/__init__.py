@@ -1,6 +1,17 @@
 """Neural operators on arbitrary meshes and point clouds, for PyTorch Geometric."""
 
-from pygno import calculus, datasets, losses, models, nn, ops, testing, training, transforms
+from pygno import (
+    calculus,
+    datasets,
+    distributed,
+    losses,
+    models,
+    nn,
+    ops,
+    testing,
+    training,
+    transforms,
+)
 from pygno.data import MeshData
 from pygno.io import MeshError, from_meshio, from_pyvista, from_trimesh, read, write
 from pygno.ops import radius_graph, use_backend
@@ -16,6 +27,7 @@ __all__ = [
     "MeshError",
     "calculus",
     "datasets",
+    "distributed",
     "from_cells",
     "from_meshio",
     "from_points",

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pygno.ops import ranks
 from pygno.ops.backend import floating_dtype
 from pygno.ops.graph import is_index
 from pygno.ops.samples import can_read, least_weight
@@ -24,6 +25,7 @@ class Measure:
             batch, batch_size = torch.zeros_like(quad_weight, dtype=torch.long), batch_size or 1
         if not is_index(batch) or batch.shape != quad_weight.shape:
             raise ValueError(f"batch must be integers [{len(quad_weight)}], one for each weight.")
+        ranks.check_one_sample(batch)
         self.weight, self.batch = quad_weight.double().unsqueeze(1), batch.long()
         self.count = batch_size or (int(batch.max()) + 1 if len(batch) else 1)
         if can_read(quad_weight):
@@ -43,7 +45,7 @@ class Measure:
         return x.double().masked_fill((self.weight == 0) & ~(x.abs() < 1e15), 0)
 
     def integral(self, x: Tensor) -> Tensor:
-        return self._zeros(x).index_add(-2, self.batch, self.weight * x)
+        return ranks.total(self._zeros(x).index_add(-2, self.batch, self.weight * x))
 
     def mean(self, x: Tensor) -> Tensor:
         size = self.integral(torch.ones_like(self.weight))
@@ -67,7 +69,7 @@ class Measure:
 
     def _largest(self, x: Tensor) -> Tensor:
         index, size = self.batch.unsqueeze(1).expand_as(x), x.abs() * (self.weight > 0)
-        return self._zeros(x).scatter_reduce(-2, index, size, "amax")
+        return ranks.largest(self._zeros(x).scatter_reduce(-2, index, size, "amax"))
 
     def _zeros(self, x: Tensor) -> Tensor:
         return x.new_zeros(*x.shape[:-2], self.count, x.shape[-1])

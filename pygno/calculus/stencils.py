@@ -15,6 +15,7 @@ from pygno.calculus.parts import Part, parts_of
 from pygno.calculus.patches import Nearest, Rings
 from pygno.calculus.result import Derivatives, recording
 from pygno.cells.elements import ELEMENTS
+from pygno.ops import ranks
 from pygno.ops.backend import floating_dtype
 from pygno.ops.geometry import Balls, Period, Points, make_balls, split
 from pygno.ops.graph import ptr_of
@@ -56,6 +57,7 @@ class Stencils:
         manifold_dim: int | None = None,
         period: Period = None,
     ) -> None:
+        _refuse_split()
         data = Data(pos=data) if isinstance(data, Tensor) else data
         if not isinstance(data, Data) or data.pos is None:
             raise TypeError("data must be a Data with pos, or pos itself.")
@@ -118,6 +120,7 @@ class Stencils:
             )
 
     def _differentiate(self, x: Tensor, order: int) -> Derivatives:
+        _refuse_split()
         sources = self._points[0]
         if (
             x.dim() < 2
@@ -165,6 +168,11 @@ def check_method(method: str, degree: Any, period: Period) -> int:
     if degree not in (None, 1, 2, 3, 4):
         raise ValueError(f"degree must be from 1 to 4, not {degree!r}.")
     return int(degree or (1 if method == "barycentric" else 2))
+
+
+def _refuse_split() -> None:
+    what = "a stencil, which interpolation and derivatives of values need,"
+    ranks.refuse(what, "Its reach is no fixed radius. Use a ball layer, or gather the mesh.")
 
 
 def _needing_gradients(pos: Points) -> list[Tensor]:

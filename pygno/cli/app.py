@@ -193,9 +193,16 @@ def predict(
     steps: Annotated[
         int | None, typer.Option(min=1, help="The time steps to go on, if the model takes any (1).")
     ] = None,
+    thin: Annotated[
+        float | None,
+        typer.Option(metavar="F", help="Coarsen the sources to this fraction of each radius."),
+    ] = None,
 ) -> None:
     """Write each mesh again, with a field NAME_pred for each target."""
-    predict_files(pygno.load_model(run), files, out, steps)
+    model = pygno.load_model(run)
+    if thin is not None:
+        pygno.nn.thin_sources(model.model, thin)
+    predict_files(model, files, out, steps)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from pygno.refinement.report import ratio
 from pygno.training import Surrogate, runs, train
 from pygno.training.examples import Source
 from pygno.training.extra import require
+from pygno.training.job import launched
 
 
 def names_in(text: str) -> list[str]:
@@ -34,6 +35,8 @@ def options_in(pairs: list[str]) -> dict[str, Any]:
 
 def train_with_bar(data: Source, out: Path, **settings: Any) -> Surrogate:
     require("lightning", "safetensors")
+    if launched()[0] > 0:  # Rank 0 speaks for all.
+        return train(data, out, distributed=True, **settings)
     with console.progress("Reading") as show:
         from lightning.pytorch.callbacks import LambdaCallback
 
@@ -43,13 +46,15 @@ def train_with_bar(data: Source, out: Path, **settings: Any) -> Surrogate:
 
         bar = LambdaCallback(on_train_batch_end=update)
         try:
-            return train(data, out, trainer={"callbacks": [bar]}, **settings)
+            return train(data, out, trainer={"callbacks": [bar]}, distributed=True, **settings)
         except KeyboardInterrupt:
             console.say("Stopped. To go on from the last checkpoint, repeat this with --resume.")
             raise
 
 
 def show_run(out: Path, model: Surrogate) -> None:
+    if launched()[0] > 0:
+        return
     weights = sum(parameter.numel() for parameter in model.parameters())
     radius = f", radius {model.radius:.3g}" if model.radius else ""
     console.say(f"{type(model.model).__name__} with {weights:,} weights{radius}")

@@ -8,6 +8,7 @@ from torch_geometric.data import Batch, Data
 
 from pygno.models.geometry import Geometry
 from pygno.nn.layer import check_dim, check_weights, without_voids
+from pygno.ops import ranks
 from pygno.ops.graph import is_index
 
 
@@ -15,7 +16,8 @@ def sources_of(data: Any, dim: int, query_pos: Any, query_batch: Any) -> Geometr
     check_data(data, dim)
     weight = check_weights(getattr(data, "quad_weight", None), data.pos)
     check_queries(data, query_pos, query_batch)
-    return Geometry(data.pos, weight, data.batch, mesh=data)
+    ranks.check_one_sample(data.batch)
+    return Geometry(data.pos, weight, None if ranks.is_split() else data.batch, mesh=data)
 
 
 def input_of(data: Data, channels: int, dtype: torch.dtype) -> Tensor:
@@ -36,6 +38,12 @@ def check_data(data: Any, dim: int) -> None:
     if not isinstance(data, Data):
         raise TypeError(f"data must be a Data or a Batch, not {type(data).__name__}.")
     check_dim(data.pos, dim)
+    parts = getattr(data, "num_parts", None)
+    if isinstance(parts, int) and parts != ranks.place()[1]:
+        raise ValueError(
+            f"data is one of {parts} parts of a mesh. Call the model on as many ranks, inside "
+            "`with pygno.distributed.split_mesh():`."
+        )
 
 
 def check_queries(data: Data, pos: Any, batch: Any) -> None:

@@ -8,14 +8,18 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from pygno.nn import DiffConv, LocalConv
+from pygno.nn.ball import BallLayer
 from pygno.nn.latent import LatentLayer
-from pygno.nn.layer import Layer
+from pygno.nn.neighborhoods import Neighborhoods
 from pygno.nn.stencil_layers import cells_of
+from pygno.ops import ranks
 from pygno.ops.geometry import Points, make_balls, split
 from pygno.ops.grids import find_shape
 from pygno.ops.memo import Memo
 from pygno.ops.samples import can_read
-from pygno.ops.search import MAX_EDGES, radius_graph
+
+# To predict on more points, a LocalConv takes its edges in blocks and keeps no matrices.
+_MOST_STORED = 2**16
 
 
 class Geometry:
@@ -40,7 +44,7 @@ class Geometry:
     ) -> None:
         self.pos, self.quad_weight, self.batch, self.mesh = pos, quad_weight, batch, mesh
         self._shape, self._is_examined = shape, shape is not None
-        self._graphs: dict[Any, Tensor] = {}
+        self._near: dict[Any, Neighborhoods] = {}
         self._memo = memo
 
     def toward(self, pos: Points, batch: Points | None) -> "Geometry":
@@ -53,7 +57,7 @@ class Geometry:
 
     def grid(self, axes: Sequence[Tensor], cell: float) -> "Geometry":
         """The product of some axes, once for each of these samples that has points."""
-        pos, batch = torch.cartesian_prod(*axes).view(-1, len(axes)), self.batch
+        pos, batch = ranks.own_share(torch.cartesian_prod(*axes).view(-1, len(axes))), self.batch
         if isinstance(batch, Tensor):
             samples = batch.unique_consecutive()
             pos, batch = pos.repeat(len(samples), 1), samples.repeat_interleave(len(pos))
@@ -61,24 +65,21 @@ class Geometry:
 
     def apply(self, layer: nn.Module, x: Points) -> Tensor:
         options = self._options(layer)
-        graph = None if "matrices" in options else self._graph(layer)
-        return layer(x, self.pos, self.quad_weight, self.batch, graph, **options)
+        near = None if "matrices" in options else self._neighborhoods(layer)
+        return layer(x, self.pos, self.quad_weight, self.batch, near, **options)
 
     def through(self, blocks: Iterable[nn.Module], x: Tensor) -> Tensor:
         for block in blocks:
             x = block(x, self)
         return x
 
-    def _graph(self, layer: nn.Module) -> Tensor | None:
-        radius, period = getattr(layer, "radius", None), getattr(layer, "period", None)
-        if not isinstance(layer, Layer) or radius is None or not can_read(self.quad_weight):
+    def _neighborhoods(self, layer: nn.Module) -> Neighborhoods | None:
+        if not isinstance(layer, BallLayer) or not can_read(self.quad_weight):
             return None
-        if (radius, period) not in self._graphs:
-            limit = getattr(layer, "max_edges", MAX_EDGES)
-            self._graphs[radius, period] = radius_graph(
-                self.pos, radius, self.batch, period=period, max_edges=limit
-            )
-        return self._graphs[radius, period]
+        key = layer.dim, layer.radius, layer.period, layer._thinning
+        if key not in self._near:
+            self._near[key] = layer._neighborhoods(self.pos, self.quad_weight, self.batch)
+        return self._near[key]
 
     def _options(self, layer: nn.Module) -> dict[str, Any]:
         """The keywords that the layer can use."""
@@ -90,7 +91,10 @@ class Geometry:
         if self._memo is None or not can_read(weight):
             return {}
         origin: list[Any] = [pos, weight, batch]
-        if isinstance(layer, LocalConv) and not (weight.requires_grad or _is_followed(pos)):
+        if isinstance(layer, LocalConv) and layer._can_store():
+            is_large = len(weight) > _MOST_STORED and not torch.is_grad_enabled()
+            if is_large or weight.requires_grad or _is_followed(pos):
+                return {}
             origin.append(layer.weight.dtype)
             return {"matrices": self._memo(origin, lambda: layer.matrices(pos, weight, batch))}
         if isinstance(layer, DiffConv):

@@ -1,8 +1,8 @@
 """The geometry-informed neural operator."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +10,10 @@ from torch_geometric.data import Data
 
 from pygno.models.blocks import Block, ball_block
 from pygno.models.geometry import Geometry
-from pygno.models.model import Model
+from pygno.models.model import Model, Piece
 from pygno.nn import GNOConv, SpectralConv
 from pygno.nn.layer import Bounds, check_bounds, check_count, per_axis, warn_if_outside
+from pygno.ops import ranks
 from pygno.ops.geometry import Period, check_radius
 
 
@@ -43,6 +44,7 @@ class GINO(Model):
     """
 
     radius: float
+    _has_own_points = True
 
     def __init__(
         self,
@@ -112,11 +114,16 @@ class GINO(Model):
             warn_if_outside(query_pos, None, *box, "query_pos")
         return out
 
-    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
-        grid = sources.grid(self._axes(x.device), math.prod(self._steps))
-        encoded = sources.toward(grid.pos, grid.batch).apply(self.encoder, x)
+    def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:
+        with ranks.alone():
+            grid = sources.grid(self._axes(sources.quad_weight.device), math.prod(self._steps))
+            shares = (p.points.toward(grid.pos, grid.batch).apply(self.encoder, p.x) for p in nodes)
+            encoded = reduce(torch.add, shares)
         # The mollifier's integral is about this, in up to three dimensions.
-        return grid.through(self.blocks, encoded / self.radius**self.dim), grid
+        return ranks.total(encoded) / self.radius**self.dim, grid
+
+    def _operate(self, x: Tensor, grid: Geometry) -> tuple[Tensor, Geometry]:
+        return grid.through(self.blocks, x), grid
 
     def _axes(self, device: torch.device) -> list[Tensor]:
         return [

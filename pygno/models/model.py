@@ -1,6 +1,9 @@
 """The frame of the models that work on hidden channels: lift, operate, decode and project."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +12,19 @@ from torch_geometric.data import Data
 from pygno.models.blocks import Block, mlp
 from pygno.models.call import input_of, sources_of
 from pygno.models.geometry import Geometry
+from pygno.models.pieces import in_pieces
 from pygno.nn.field import PositionReader
 from pygno.nn.layer import check_choice, check_count, reset_children
+from pygno.ops import ranks
 from pygno.ops.geometry import Period
+
+
+class Piece(NamedTuple):
+    """Some consecutive nodes: their encoded coordinates, their lifted values and their places."""
+
+    features: Tensor
+    x: Tensor
+    points: Geometry
 
 
 class Model(PositionReader):
@@ -22,6 +35,9 @@ class Model(PositionReader):
     """
 
     radius: float | None = None
+    # Whether the operator works on a few points of its own. The nodes then pass through the
+    # encoder and the decoder a piece at a time, and every rank holds all that lies between.
+    _has_own_points = False
 
     def __init__(
         self,
@@ -73,23 +89,56 @@ class Model(PositionReader):
                 else "with skip=True a model reads x at its queries, so it takes no query_pos."
             )
         sources = sources_of(data, self.dim, query_pos, query_batch)
-        features = self._features(data.pos, self._dtype)
-        inputs = [input_of(data, self.in_channels, self._dtype)] if self.in_channels else []
-        x = self.lift(torch.cat([features, *inputs], dim=-1))
-        latent, points = self._operate(x, sources)
-        if self.decoder is None:
-            return self.project(latent)
-        if self.query_lift is not None:
-            at_queries = features if query_pos is None else self._features(query_pos, self._dtype)
-            x = self.query_lift(at_queries)
-        if query_pos is not None:
-            points = points.toward(query_pos, query_batch)
-        elif points is not sources:
-            points = points.toward(data.pos, data.batch)
+        values = input_of(data, self.in_channels, self._dtype) if self.in_channels else None
+        least = 0 if self._has_own_points else len(data.pos)
+        nodes = in_pieces(
+            self._lifted, data.pos, values, sources.quad_weight, sources.batch, least=least
+        )
+        x, points = self._encode(nodes, sources)
+        with ranks.alone() if self._has_own_points else nullcontext():
+            x, points = self._operate(x, points)
+            if self.decoder is None:
+                return self.project(x)
+            if query_pos is None:
+                parts = [self._at_nodes(piece, x, points) for piece in nodes]
+            else:
+                # Each piece costs a pass over the points, and on a split mesh an exchange.
+                least = len(query_pos) if ranks.is_split() else len(x)
+                answer = partial(self._at_queries, x, points)
+                parts = list(in_pieces(answer, query_pos, query_batch, least=least))
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    def _lifted(
+        self, pos: Tensor, values: Tensor | None, quad_weight: Tensor, batch: Tensor | None
+    ) -> Piece:
+        features = self._features(pos, self._dtype)
+        x = self.lift(features if values is None else torch.cat([features, values], dim=-1))
+        return Piece(features, x, Geometry(pos, quad_weight, batch))
+
+    def _at_nodes(self, piece: Piece, latent: Tensor, points: Geometry) -> Tensor:
+        if self._has_own_points:
+            points = points.toward(piece.points.pos, piece.points.batch)
+        x = piece.x if self.query_lift is None else self.query_lift(piece.features)
+        return self._decode(x, latent, points)
+
+    def _at_queries(
+        self, latent: Tensor, points: Geometry, pos: Tensor, batch: Tensor | None
+    ) -> Tensor:
+        assert self.query_lift is not None
+        x = self.query_lift(self._features(pos, self._dtype))
+        return self._decode(x, latent, points.toward(pos, batch))
+
+    def _decode(self, x: Tensor, latent: Tensor, points: Geometry) -> Tensor:
+        assert self.decoder is not None
         return self.project(self.decoder(x, points, source=latent))
 
+    def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:
+        """The values that the operator starts from, and the points that those lie on."""
+        (whole,) = nodes
+        return whole.x, sources
+
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
-        """From the lifted values to hidden ones, and the points that those lie on."""
+        """From the encoded values to hidden ones, and the points that those lie on."""
         raise NotImplementedError
 
     @property

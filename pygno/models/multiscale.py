@@ -1,7 +1,7 @@
 """A U-shaped operator on coarsened clouds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from torch import Tensor, nn
@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from pygno.models.blocks import Block, ball_block
 from pygno.models.box import Box
 from pygno.models.geometry import Geometry
-from pygno.models.model import Model
+from pygno.models.model import Model, Piece
 from pygno.nn import SmoothPool
 from pygno.nn.layer import check_count, check_positive
+from pygno.nn.pooling import Cloud, joined_clouds
+from pygno.ops import ranks
 from pygno.ops.geometry import Period
 
 # In cells. A ball then holds the next nodes along each axis and diagonal, and no others.
@@ -44,6 +46,8 @@ class MultiScaleGNO(Model):
             clouds lose. The model then answers only at the points of ``data``.
         period, encoding: As in :class:`TransformerNO`.
     """
+
+    _has_own_points = True
 
     def __init__(
         self,
@@ -82,12 +86,22 @@ class MultiScaleGNO(Model):
         self.up = nn.ModuleList(map(block, cells[-2::-1]))
         self._finish(channels, partial(block, cells[0]), skip)
 
-    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+    def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:
         self._box.check(sources)
-        points, levels = sources, []
-        for pool, block in zip(self.pools, self.down, strict=True):
-            x, *cloud = pool(x, points.pos, points.quad_weight, points.batch)
-            points = Geometry(*cloud)
+        with ranks.alone():
+            clouds = [self._pool(0, piece.x, piece.points) for piece in nodes]
+        x, *cloud = joined_clouds(clouds)
+        return x, Geometry(*cloud)
+
+    def _pool(self, level: int, x: Tensor, points: Geometry) -> Cloud:
+        return self.pools[level](x, points.pos, points.quad_weight, points.batch)
+
+    def _operate(self, x: Tensor, points: Geometry) -> tuple[Tensor, Geometry]:
+        levels = []
+        for level, block in enumerate(self.down):
+            if level > 0:
+                x, *cloud = self._pool(level, x, points)
+                points = Geometry(*cloud)
             x = block(x, points)
             levels.append((x, points))
         x = points.through(self.bottom, x)

@@ -33,6 +33,7 @@ from pygno.nn.radii import MultiRadius, VaryingRadius
 from pygno.nn.slice_attention import SliceAttention
 from pygno.nn.spectral_conv import SpectralConv
 from pygno.nn.stencil_layers import DiffConv, Interpolate
+from pygno.nn.thinning import thin_sources
 
 __all__ = [
     "Attention",
@@ -81,4 +82,5 @@ __all__ = [
     "VaryingRadius",
     "WaveletBasis",
     "WaveletConv",
+    "thin_sources",
 ]

@@ -5,6 +5,7 @@ from torch import Tensor
 from pygno.nn.encodings import RotaryEncoding, check_rotary
 from pygno.nn.heads import MultiHead, by_head, by_point
 from pygno.nn.layer import GlobalLayer
+from pygno.ops import ranks
 from pygno.ops.attention import softmax_attention
 from pygno.ops.geometry import Balls, Points
 from pygno.ops.samples import Samples
@@ -40,4 +41,8 @@ class Attention(MultiHead, GlobalLayer):
         query, key, value = (by_head(part, self.heads) for part in projected)
         if self.rotary is not None:
             query, key = self.rotary(query, balls.query_pos), self.rotary(key, balls.source_pos)
-        return self.out(by_point(samples.map(softmax_attention, [query], [key, value])))
+        return self.out(by_point(samples.map(_attend, [query], [key, value])))
+
+
+def _attend(query: Tensor, *sources: Tensor) -> Tensor:
+    return softmax_attention(query, *(ranks.joined(x, -2) for x in sources))

@@ -4,19 +4,21 @@ import warnings
 
 from torch import Tensor
 
-from pygno.nn.layer import Layer, check_count, check_weights
+from pygno.nn.layer import Layer, check_count, check_weights, without_voids
 from pygno.nn.mollifier import Mollifier, MollifierLike, as_mollifier
+from pygno.nn.neighborhoods import Neighborhoods, Thinning
 from pygno.ops.derivatives import requested_order
-from pygno.ops.geometry import Period, Points, check_period, check_radius, make_balls, split_batch
-from pygno.ops.given_graph import given_graph
+from pygno.ops.geometry import Period, Points, check_period, check_radius, make_balls
 from pygno.ops.integral import Quadrature
-from pygno.ops.search import find_graph
+from pygno.ops.stream import Rows
 
 
 class BallLayer(Layer):
     """A layer whose output at a query is an integral over the ball around it."""
 
     normalize = True
+    _reads_queries = False
+    _thinning: Thinning | None = None
 
     def _set_ball(
         self,
@@ -35,9 +37,54 @@ class BallLayer(Layer):
         if mollifier is not None and radius is None:
             raise ValueError("a mollifier needs a radius. Give one, or pass mollifier=None.")
 
-    def _quadrature(
-        self, pos: Points, quad_weight: Tensor, batch: Points | None, edge_index: Tensor | None
-    ) -> Quadrature:
+    def forward(
+        self,
+        x: Points,
+        pos: Points,
+        quad_weight: Tensor,
+        batch: Points | None = None,
+        edge_index: Tensor | None = None,
+    ) -> Tensor:
+        """Integrate ``x`` over the ball around each query.
+
+        Args:
+            x: The function's values, or ``(source, query)`` if the layer reads them at separate
+                queries.
+            pos: The coordinates, or ``(source, query)`` to answer at other points.
+            quad_weight: The sources' quadrature weights.
+            batch: The sample of each point, sorted; a pair if ``pos`` is one.
+            edge_index: Any edges, within the samples, that include all pairs within the radius.
+                Without it the layer searches for them, and without gradients it holds only a
+                block of them at a time. A layer without a radius ignores it.
+        """
+        near = self._neighborhoods(pos, quad_weight, batch, edge_index)
+        source, query = self._read(x, near)
+        out = None
+        for rows in near.rows:
+            if rows.queries is None:
+                return self._integrate(source, query, self._quadrature(near, rows))
+            values = None if query is None else query.index_select(-2, rows.queries)
+            part = self._integrate(source, values, self._quadrature(near, rows))
+            if out is None:
+                out = part.new_empty(*part.shape[:-2], len(near.balls.query_pos), part.shape[-1])
+            out.index_copy_(-2, rows.queries, part)
+        assert out is not None
+        return out
+
+    def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
+        """``query_x`` is None unless the layer reads it, and may be ``x`` itself."""
+        raise NotImplementedError
+
+    def _neighborhoods(
+        self,
+        pos: Points,
+        quad_weight: Tensor,
+        batch: Points | None,
+        known: Tensor | Neighborhoods | None = None,
+    ) -> Neighborhoods:
+        """A model passes what one layer found to the others, in the place of ``edge_index``."""
+        if isinstance(known, Neighborhoods):
+            return known
         radius = None if self.radius is None else check_radius(self.radius)
         balls = make_balls(pos, radius, self.period)
         if balls.source_pos.shape[1] != self.dim:
@@ -45,16 +92,21 @@ class BallLayer(Layer):
                 f"pos has {balls.source_pos.shape[1]} columns, but the layer has dim={self.dim}."
             )
         quad_weight = check_weights(quad_weight, balls.source_pos)
-        if edge_index is None or radius is None:
-            graph = find_graph(balls, batch, self.max_edges)
-        else:
-            split_batch(batch, balls)  # Only to check it: the edges keep the samples apart.
-            graph = given_graph(edge_index, balls)
+        return Neighborhoods(balls, quad_weight, batch, known, self._thinning, self.max_edges)
+
+    def _read(self, x: Points, near: Neighborhoods) -> tuple[Tensor, Tensor | None]:
+        if self._reads_queries:
+            source, query = self._values(x, near.balls, near.given_weight)
+            return near.values(source), query
+        source = without_voids(self._source_values(x, near.balls), near.given_weight)
+        return near.values(source), None
+
+    def _quadrature(self, near: Neighborhoods, rows: Rows) -> Quadrature:
         profile = as_mollifier(self.mollifier)
-        if radius is not None:
-            self._check_smoothness(profile, requested_order(balls.query_pos))
+        if self.radius is not None:
+            self._check_smoothness(profile, requested_order(rows.balls.query_pos))
         key = None if profile is None else profile._key
-        return Quadrature(graph, balls, quad_weight, key, self.normalize)
+        return Quadrature(rows.graph, rows.balls, near.quad_weight, key, self.normalize)
 
     def _check_smoothness(self, profile: Mollifier | None, order: int) -> None:
         if order > 0 and (profile is None or order > profile.smoothness):

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pygno.nn.heads import by_head, by_point
 from pygno.nn.layer import GlobalLayer, check_count, check_divisor
+from pygno.ops import ranks
 from pygno.ops.geometry import Balls, Points
 from pygno.ops.samples import Samples
 
@@ -76,5 +77,5 @@ class CodomainAttention(GlobalLayer):
 
 def _attend(value: Tensor, query: Tensor, key: Tensor, share: Tensor) -> Tensor:
     weight = share.to(key.dtype) / math.sqrt(key.shape[-1])
-    scores = torch.einsum("...ahsnc,...bhsnc->...hsab", query, weight * key)
+    scores = ranks.total(torch.einsum("...ahsnc,...bhsnc->...hsab", query, weight * key))
     return torch.einsum("...hsab,...bhsmc->...ahsmc", scores.softmax(-1), value)

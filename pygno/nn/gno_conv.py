@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from pygno.nn.ball import BallLayer
 from pygno.nn.kernels import BiasMLP, ConstantBias, Coordinates, Features, KernelMLP, KernelModule
-from pygno.nn.layer import check_choice, check_count, without_voids
+from pygno.nn.layer import check_choice, check_count
 from pygno.nn.mollifier import MollifierLike
 from pygno.ops.fused import KINDS
-from pygno.ops.geometry import Period, Points
+from pygno.ops.geometry import Period
 from pygno.ops.integral import Quadrature
 from pygno.ops.search import MAX_EDGES
 
@@ -128,36 +128,19 @@ class GNOConv(BallLayer):
             shapes += [(outputs,), (1,), ()]
         return KernelModule(module, shapes)
 
-    def forward(
-        self,
-        x: Points,
-        pos: Points,
-        quad_weight: Tensor,
-        batch: Points | None = None,
-        edge_index: Tensor | None = None,
-    ) -> Tensor:
-        """Integrate ``x`` over the ball around each query.
+    @property
+    def _reads_queries(self) -> bool:  # type: ignore[override]
+        return "query_x" in self.kernel_inputs
 
-        Args:
-            x: The function's values, or ``(source, query)`` if the kernel reads ``"query_x"``.
-            pos: The coordinates, or ``(source, query)`` to answer at other points.
-            quad_weight: The sources' quadrature weights.
-            batch: The sample of each point, sorted; a pair if ``pos`` is one.
-            edge_index: Any edges, within the samples, that include all pairs within the radius.
-                Without it the layer searches for them. A global layer ignores it.
-        """
-        quadrature = self._quadrature(pos, quad_weight, batch, edge_index)
-        balls = quadrature.balls
-        source_x = without_voids(self._source_values(x, balls), quadrature.quad_weight)
-        query_x = self._query_values(x, balls) if "query_x" in self.kernel_inputs else None
+    def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
+        balls, leading = quadrature.balls, x.shape[:-2]
         sources, queries = len(balls.source_pos), len(balls.query_pos)
-        leading = source_x.shape[:-2]
-        source_x = source_x.reshape(math.prod(leading), sources, self.in_channels)
+        x = x.reshape(math.prod(leading), sources, self.in_channels)
         if query_x is not None:
             query_x = query_x.reshape(math.prod(leading), queries, self.in_channels)
-        out = self.project(self._integrate(source_x, query_x, quadrature))
+        out = self.project(self._apply_kernel(x, query_x, quadrature))
         if self.bias is not None:
-            bias = self.bias(balls.query_pos.to(source_x.dtype))
+            bias = self.bias(balls.query_pos.to(x.dtype))
             if bias.shape != out.shape[1:]:
                 raise ValueError(
                     f"bias gave the shape {list(bias.shape)}, not {list(out.shape[1:])}."
@@ -165,7 +148,7 @@ class GNOConv(BallLayer):
             out = out + bias
         return out.reshape(*leading, queries, self.out_channels).contiguous()
 
-    def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
+    def _apply_kernel(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
         """From ``[functions, n, in_channels]`` to ``[functions, m, channels]``."""
         f = self.lift(x) if self.multiply else x.new_ones(*x.shape[:2], self.out_channels)
 

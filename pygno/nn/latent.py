@@ -7,6 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.nn.layer import Layer, check_count, check_weights
+from pygno.ops import ranks
 from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Points, make_balls
 from pygno.ops.grids import Axis, grid_axes
@@ -35,7 +36,8 @@ def sites_of(
 ) -> Sites:
     balls = make_balls(pos, None, None)
     samples = Samples(balls, check_weights(quad_weight, balls.source_pos), batch)
-    return Sites(balls, samples, None if shape is None else _grid(balls, samples, shape), mesh)
+    grid = None if shape is None or ranks.is_split() else _grid(balls, samples, shape)
+    return Sites(balls, samples, grid, mesh)
 
 
 class LatentLayer(Layer):

@@ -9,10 +9,11 @@ from pygno.nn.encodings import RotaryEncoding, check_rotary
 from pygno.nn.heads import MultiHead, by_head, by_point, widened
 from pygno.nn.layer import GlobalLayer, check_choice, check_dim
 from pygno.nn.norms import EPS
+from pygno.ops import ranks
 from pygno.ops.attention import log_weight
 from pygno.ops.geometry import Balls, Points
 from pygno.ops.point_blocks import for_each, in_blocks, join, sum_over
-from pygno.ops.samples import Samples
+from pygno.ops.samples import Samples, has_weight
 
 FORMS = ("galerkin", "fourier", "normalized")
 
@@ -120,9 +121,8 @@ class LinearAttention(MultiHead, GlobalLayer):
             return density.mT @ by_head(value(x), self.heads) / mass.mT, peak + mass.log()
 
         parts = for_each(moments, in_blocks(x, log_weight(share, x.dtype)))
-        means, log_masses = (torch.stack(part) for part in zip(*parts, strict=True))
-        has_weight = (share != 0).any(-2, keepdim=True).unsqueeze(-3)
-        mean = has_weight * (log_masses.softmax(0).mT * means).sum(0)
+        means, log_masses = (ranks.joined(torch.stack(part)) for part in zip(*parts, strict=True))
+        mean = has_weight(share).unsqueeze(-3) * (log_masses.softmax(0).mT * means).sum(0)
         log_mass = log_masses.logsumexp(0)
         return join(
             lambda x: out(by_point((by_head(query(x), self.heads) + log_mass).softmax(-1) @ mean)),

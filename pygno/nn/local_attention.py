@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from pygno.nn.ball import BallLayer
 from pygno.nn.heads import MultiHead
 from pygno.nn.mollifier import MollifierLike
-from pygno.ops.geometry import Period, Points, check_radius
+from pygno.ops.geometry import Period, check_radius
+from pygno.ops.integral import Quadrature
 from pygno.ops.local_attention import HeadMaps, local_attention
 from pygno.ops.search import MAX_EDGES
 
@@ -41,7 +42,10 @@ class LocalAttention(MultiHead, BallLayer):
     Shapes:
         ``x`` is ``[..., n, channels]``, ``pos`` is ``[n, dim]``, and ``quad_weight`` and
         ``batch`` are ``[n]``. The output is ``[..., m, channels]``, for ``m`` queries.
+        An empty ball gives the bias.
     """
+
+    _reads_queries = True
 
     def __init__(
         self,
@@ -61,33 +65,14 @@ class LocalAttention(MultiHead, BallLayer):
         self.slope = nn.Linear(channels, terms) if position else None
         self.position_out = nn.Linear(terms, channels, bias=False) if position else None
 
-    def forward(
-        self,
-        x: Points,
-        pos: Points,
-        quad_weight: Tensor,
-        batch: Points | None = None,
-        edge_index: Tensor | None = None,
-    ) -> Tensor:
-        """Attend to the sources in the ball around each query. An empty ball gives the bias.
-
-        Args:
-            x: The function's values, or ``(source, query)`` if ``pos`` is a pair.
-            pos: The coordinates, or ``(source, query)`` to answer at other points.
-            quad_weight: The sources' quadrature weights.
-            batch: The sample of each point, sorted; a pair if ``pos`` is one.
-            edge_index: Any edges, within the samples, that include all pairs within the radius.
-                Without it the layer searches for them.
-        """
-        quadrature = self._quadrature(pos, quad_weight, batch, edge_index)
-        source, query = self._values(x, quadrature.balls, quadrature.quad_weight)
-        leading = source.shape[:-2]
+    def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
+        leading = x.shape[:-2]
 
         def flat(x: Tensor) -> Tensor:
             return x.reshape(math.prod(leading), *x.shape[-2:])
 
-        query_x = None if query is source else flat(query)
-        out = local_attention(flat(source), query_x, self._maps(), quadrature)
+        query_x = None if query_x is x or query_x is None else flat(query_x)
+        out = local_attention(flat(x), query_x, self._maps(), quadrature)
         return out.add_(self.out.bias).reshape(*leading, *out.shape[1:])
 
     def _maps(self) -> HeadMaps:

@@ -11,6 +11,7 @@ from pygno.nn.ball import BallLayer
 from pygno.nn.grid_kernel import Conv, hats_of
 from pygno.nn.layer import check_choice, check_divisor, without_voids
 from pygno.nn.mollifier import MollifierLike
+from pygno.ops import ranks
 from pygno.ops.backend import accumulation_dtype, is_transformed
 from pygno.ops.bases import BASES, Basis
 from pygno.ops.basis_integral import basis_matrices
@@ -150,10 +151,12 @@ class LocalConv(BallLayer):
         They stay valid as the parameters change, and serve other layers of the same basis and
         ball, whatever their channels. A call that they do not fit raises ``ValueError``.
         """
+        if not self._can_store():
+            raise ValueError("a layer that is thinned, or on a split mesh, stores no matrices.")
         radius = check_radius(self.radius)
         with torch.inference_mode(False), torch.no_grad():
             edges = radius_graph(pos, radius, batch, period=self.period, max_edges=self.max_edges)
-            quadrature = self._quadrature(pos, quad_weight, batch, edges)
+            quadrature = self._on_edges(pos, quad_weight, batch, edges)
             origin = {
                 name: value.detach().clone() if isinstance(value, Tensor) else value
                 for name, value in self._origin(quadrature, batch).items()
@@ -184,12 +187,26 @@ class LocalConv(BallLayer):
         """
         if not isinstance(matrices, StoredMatrices | None):
             raise TypeError("matrices must be what layer.matrices(pos, quad_weight) returned.")
-        if matrices is None or torch.compiler.is_compiling() or is_transformed():
-            quadrature = self._quadrature(pos, quad_weight, batch, edge_index)
-            sparse = self._assemble(quadrature)
-        else:
-            quadrature, sparse = self._reuse(matrices, pos, quad_weight, batch)
+        is_traced = torch.compiler.is_compiling() or is_transformed()
+        if matrices is None or not self._can_store() or is_traced:
+            return super().forward(x, pos, quad_weight, batch, edge_index)
+        quadrature, sparse = self._reuse(matrices, pos, quad_weight, batch)
         f = without_voids(self._source_values(x, quadrature.balls), quadrature.quad_weight)
+        return self._convolve(f, sparse)
+
+    def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
+        return self._convolve(x, self._assemble(quadrature))
+
+    def _can_store(self) -> bool:
+        return self._thinning is None and not ranks.is_split()
+
+    def _on_edges(
+        self, pos: Points, quad_weight: Tensor, batch: Points | None, edge_index: Tensor
+    ) -> Quadrature:
+        near = self._neighborhoods(pos, quad_weight, batch, edge_index)
+        return self._quadrature(near, *near.rows)
+
+    def _convolve(self, f: Tensor, sparse: SparseMatrices) -> Tensor:
         moments = (sparse @ f).unflatten(0, (-1, self.basis.pieces)).flatten(1, 2)
         weight = self.weight.to(moments.dtype).unflatten(0, (self.groups, -1))
         moments = moments.unflatten(-1, (self.groups, -1))
@@ -230,7 +247,7 @@ class LocalConv(BallLayer):
         require("pos", torch.cat([balls.source_pos, balls.query_pos]))
         require("radius", self.radius)
         require("period", self.period)
-        quadrature = self._quadrature(pos, quad_weight, batch, stored.edge_index)
+        quadrature = self._on_edges(pos, quad_weight, batch, stored.edge_index)
         origin = self._origin(quadrature, batch)
         for name, value in origin.items():
             require(name, value)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from pygno.nn.layer import GlobalLayer, WideBuffers, check_divisor, check_positive
+from pygno.ops import ranks
 from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Points
-from pygno.ops.samples import Samples
+from pygno.ops.samples import Samples, has_weight
 
 EPS = 1e-5
 
@@ -73,13 +74,13 @@ class GroupNorm(Norm):
 
     def _standardize_stack(self, query: Tensor, source: Tensor, share: Tensor) -> Tensor:
         def mean(f: Tensor) -> Tensor:
-            each = (share.to(f.dtype) * f).sum(-2, keepdim=True).unflatten(-1, (self.groups, -1))
+            each = ranks.total((share.to(f.dtype) * f).sum(-2, keepdim=True))
+            each = each.unflatten(-1, (self.groups, -1))
             return each.mean(-1, keepdim=True).expand_as(each).flatten(-2)
 
         center = mean(source)
         deviation = source - center
-        has_weight = (share != 0).any(-2, keepdim=True)
-        scale = has_weight * (mean(deviation.square()) + self.eps).rsqrt()
+        scale = has_weight(share) * (mean(deviation.square()) + self.eps).rsqrt()
         return (deviation if query is source else query - center) * scale
 
     def extra_repr(self) -> str:
@@ -152,10 +153,10 @@ class BatchNorm(Norm, WideBuffers):
             return self.running_mean, self.running_var
         f = samples.present(source).flatten(0, -2)
         share = samples.share.repeat(math.prod(source.shape[:-2]), 1)
-        functions = share.detach().sum().round()
+        functions = ranks.total(share.detach().sum()).round()
         weight = (share / functions.clamp(min=1)).to(f.dtype)
-        mean = (weight * f).sum(0)
-        variance = (weight * (f - mean).square()).sum(0)
+        mean = ranks.total((weight * f).sum(0))
+        variance = ranks.total((weight * (f - mean).square()).sum(0))
 
         def track(running: Tensor, value: Tensor) -> Tensor:
             value = torch.where(functions > 0, value, running)

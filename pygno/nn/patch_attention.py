@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pygno.nn.heads import MultiHead, by_head, by_point
 from pygno.nn.layer import Bounds, GlobalLayer, check_bounds, check_count, check_dim, per_axis
 from pygno.nn.slice_attention import FAINT
+from pygno.ops import ranks
 from pygno.ops.attention import softmax_attention
 from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Balls, Period, Points, check_period
@@ -86,6 +87,7 @@ class PatchAttention(MultiHead, GlobalLayer):
         for patch, window in self._in_samples(at_sources, samples.source):
             weight = samples.share * window
             mass, total = mass.index_add(0, patch, weight), total.index_add(-2, patch, weight * f)
+        mass, total = ranks.total(mass), ranks.total(total)
         means = (total / (mass + FAINT / grid[1])).to(source.dtype)
 
         tokens = self._attend(means.unflatten(-2, grid) + self.embedding, mass.unflatten(0, grid))

@@ -4,17 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from pygno.nn.ball import BallLayer
-from pygno.nn.layer import check_positive, per_axis, without_voids
+from pygno.nn.layer import check_positive, per_axis
 from pygno.nn.mollifier import MollifierLike
+from pygno.ops import ranks
 from pygno.ops.backend import accumulation_dtype, floating_dtype
 from pygno.ops.bases import Isotropic
 from pygno.ops.basis_integral import basis_matrices
-from pygno.ops.geometry import Period, Points, check_period, check_radius
+from pygno.ops.geometry import Period, check_period, check_radius
+from pygno.ops.integral import Quadrature
 from pygno.ops.search import MAX_EDGES
-from pygno.quadrature.coarsening import coarsen, spread
+from pygno.quadrature.coarsening import coarsen, merge, spread
 
 
 class KernelAverage(BallLayer):
@@ -29,6 +32,7 @@ class KernelAverage(BallLayer):
 
     Shapes:
         ``x`` is ``[..., n, channels]``. The output is ``[..., m, channels]``, for ``m`` queries.
+        An empty ball gives zero.
     """
 
     def __init__(
@@ -44,19 +48,9 @@ class KernelAverage(BallLayer):
         super().__init__(channels, channels)
         self._set_ball(dim, check_radius(radius), mollifier, period, max_edges)
 
-    def forward(
-        self,
-        x: Points,
-        pos: Points,
-        quad_weight: Tensor,
-        batch: Points | None = None,
-        edge_index: Tensor | None = None,
-    ) -> Tensor:
-        """Average ``x`` over the ball around each query. An empty ball gives zero."""
-        quadrature = self._quadrature(pos, quad_weight, batch, edge_index)
-        f = without_voids(self._source_values(x, quadrature.balls), quadrature.quad_weight)
-        matrix = basis_matrices(Isotropic(self.dim, 0), quadrature, accumulation_dtype(f))
-        return (matrix @ f)[:, 0].movedim(0, -2).to(f.dtype)
+    def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
+        matrix = basis_matrices(Isotropic(self.dim, 0), quadrature, accumulation_dtype(x))
+        return (matrix @ x)[:, 0].movedim(0, -2).to(x.dtype)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.dim}, {self.radius}, mollifier={self.mollifier!r}"
@@ -101,6 +95,7 @@ class Pool(nn.Module):
         return self._pool(x, pos, quad_weight, batch)
 
     def _pool(self, x: Tensor, pos: Tensor, quad_weight: Tensor, batch: Tensor | None) -> Cloud:
+        ranks.refuse("Pool", "Use SmoothPool.")
         coarse = coarsen(pos, quad_weight, self.size, batch)
         return Cloud(coarse.mean(x), coarse.pos, coarse.quad_weight, coarse.batch)
 
@@ -141,4 +136,20 @@ class SmoothPool(Pool):
         dim = pos.shape[-1]
         size, period = per_axis(self.size, dim, "size"), check_period(self.period, dim, None)
         *nodes, means = spread(pos, quad_weight, size, batch, period, accumulation_dtype(x))
-        return Cloud((means @ x)[:, 0].movedim(0, -2).to(floating_dtype(x)), *nodes)
+        cloud = Cloud((means @ x)[:, 0].movedim(0, -2).to(floating_dtype(x)), *nodes)
+        x, *nodes = joined_clouds([cloud])
+        return Cloud(ranks.own_share(x, -2), *map(ranks.own_share, nodes))
+
+
+def joined_clouds(parts: Sequence[Cloud]) -> Cloud:
+    """What a :class:`SmoothPool` gives, from what it gave for parts of the points, on any rank."""
+    if len(parts) == 1 and not ranks.is_split():
+        return parts[0]
+    x, pos, weight, batch = (
+        ranks.joined(torch.cat(pieces, dim), dim)
+        for pieces, dim in zip(zip(*parts, strict=True), (-2, 0, 0, 0), strict=True)
+    )
+    ranks.check_one_sample(batch)
+    node = torch.stack([along.unique(return_inverse=True)[1] for along in pos.unbind(1)], 1)
+    nodes = merge(pos, weight, batch, node)
+    return Cloud(nodes.mean(x), nodes.common(pos), nodes.quad_weight, nodes.batch)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pygno.nn.ball import BallLayer
 from pygno.nn.layer import Layer, check_dim, check_positive, check_weights
+from pygno.ops import ranks
 from pygno.ops.geometry import Points, check_period, check_radius, make_balls, split, split_batch
 from pygno.ops.graph import check_edge_index
 
@@ -93,13 +94,16 @@ class VaryingRadius(Layer):
         """For each radius in use: that radius, the rows that use it, and its share in them."""
         base = check_radius(self.layer.radius)
         height = (self._radii(query_pos) / base).log() / math.log(self.ratio)
-        if len(height) == 0:
+        # Every rank must take part in each rung's exchange, also if it has no query there.
+        ends = ranks.joined(
+            torch.stack(height.detach().aminmax()) if len(height) else height.detach()
+        )
+        if len(ends) == 0:
             yield base, height.long(), height
             return
-        low, high = height.detach().aminmax()
-        for k in range(int(low.floor()), int(high.ceil()) + 1):
+        for k in range(int(ends.min().floor()), int(ends.max().ceil()) + 1):
             at = ((height - k).abs() < 1 - _FLAT).nonzero().squeeze(1)
-            if len(at) > 0:
+            if len(at) > 0 or ranks.is_split():
                 gap = (height[at] - k).abs().clamp(min=_FLAT)
                 yield base * self.ratio**k, at, torch.sigmoid(1 / gap - 1 / (1 - gap))
 

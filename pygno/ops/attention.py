@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
+from pygno.ops import ranks
 from pygno.ops.backend import backend_for, is_transformed
 
 # The scores that the reference forms at a time.
@@ -43,7 +44,7 @@ def log_weight(share: Tensor, dtype: torch.dtype) -> Tensor:
     No weight gives a number that no score outweighs, because ``-inf`` would give NaN in a product.
     A sample with no weight at all gives zeros.
     """
-    is_void, largest = share == 0, share.detach().amax(-2, keepdim=True)
+    is_void, largest = share == 0, ranks.largest(share.detach().amax(-2, keepdim=True))
     log = (share / largest.masked_fill(largest == 0, 1)).masked_fill(is_void, 1).log().to(dtype)
     return log.masked_fill(is_void & (largest > 0), torch.finfo(dtype).min / 4)
 

@@ -1,10 +1,18 @@
 """The native radius search. Torch sorts the points into cells, and the core scans them."""
 
+import copy
+from typing import NamedTuple, Self
+
 import torch
 from torch import Tensor
 
 from pygno.ops import native
 from pygno.ops.geometry import Balls
+
+
+class SortedPoints(NamedTuple):
+    key: Tensor
+    index: Tensor  # type: ignore[assignment]
 
 
 class CellList:
@@ -32,18 +40,28 @@ class CellList:
             cells = int(min(period / width, most_cells)) if period else most_cells
             self.axes.append((axis, period or cells * width, cells if cells >= 3 else 1))
 
-        sources = self._sort(balls.source_pos, source_batch)
+        self.sources = self._sort(balls.source_pos, source_batch)
         same = balls.query_pos is balls.source_pos and torch.equal(query_batch, source_batch)
-        queries = sources if same else self._sort(balls.query_pos, query_batch)
-        shape = [1] * (3 - len(axes)) + [cells for _, _, cells in self.axes]
-        self.for_core = sources, queries, shape
+        self.queries = self.sources if same else self._sort(balls.query_pos, query_batch)
 
-    def _sort(self, pos: Tensor, batch: Tensor) -> tuple[Tensor, Tensor]:
+    @property
+    def for_core(self) -> tuple[SortedPoints, SortedPoints, list[int]]:
+        shape = [1] * (3 - len(self.axes)) + [cells for _, _, cells in self.axes]
+        return self.sources, self.queries, shape
+
+    def part(self, first: int, last: int) -> tuple[Tensor, Self]:
+        """The numbers of a run of the sorted queries, and a list that has only those."""
+        part, (key, index) = copy.copy(self), (x[first:last] for x in self.queries)
+        part.balls = self.balls._replace(query_pos=self.balls.query_pos[index])
+        part.queries = SortedPoints(key, torch.arange(len(index), device=index.device))
+        return index, part
+
+    def _sort(self, pos: Tensor, batch: Tensor) -> SortedPoints:
         key = batch
         for axis, period, cells in self.axes:
             cell = (torch.remainder(pos[:, axis], period) / period * cells).long()
             key = torch.add(cell.clamp_(max=cells - 1), key, alpha=cells)
-        return key.sort(stable=True)
+        return SortedPoints(*key.sort(stable=True))
 
     def count(self, limit: int) -> Tensor:
         """Each query's number of neighbours. Counting may stop once their sum is over `limit`."""

@@ -44,6 +44,11 @@ def ptr_of(sorted_rows: Tensor, rows: int) -> Tensor:
     return torch.searchsorted(sorted_rows, torch.arange(rows + 1, device=sorted_rows.device))
 
 
+def running_sum(count: Tensor) -> Tensor:
+    """The ``ptr`` of rows with these lengths."""
+    return torch.cat([count.new_zeros(1), count.cumsum(0)])
+
+
 def is_index(value: Any) -> bool:
     integers = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
     return isinstance(value, Tensor) and value.dtype in integers

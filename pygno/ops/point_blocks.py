@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from pygno.ops import ranks
 from pygno.ops.backend import is_transformed
 
 # The values in a block. A GPU needs more to hide its launches.
@@ -43,7 +44,8 @@ def for_each(function: Callable[..., Any], blocks: Blocks) -> list[Any]:
 
 
 def sum_over(function: Callable[..., Tensor], blocks: Blocks) -> Tensor:
-    return torch.stack(for_each(function, blocks)).sum(0)
+    """Over the blocks of all ranks."""
+    return ranks.total(torch.stack(for_each(function, blocks)).sum(0))
 
 
 def join(function: Callable[..., Tensor], blocks: Blocks) -> Tensor:

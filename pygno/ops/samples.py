@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pygno.ops import ranks
 from pygno.ops.backend import accumulation_dtype, is_transformed
 from pygno.ops.geometry import Balls, Points, split_batch
 
@@ -40,6 +41,7 @@ class Samples:
     """The samples of a batch, each with a quadrature for the mean over its domain.
 
     A source of weight zero is absent: its values are not read, and its weight has no gradient.
+    On a split mesh the shares are of the whole, and a formula must add the other ranks' sums.
 
     Attributes:
         count: The number of samples that have a source or a query; at least one.
@@ -50,6 +52,7 @@ class Samples:
 
     def __init__(self, balls: Balls, quad_weight: Tensor, batch: Points | None) -> None:
         self.source, self.query = split_batch(batch, balls)
+        ranks.check_one_sample(self.source)
         self.count, self.quad_weight = 1, quad_weight
         if batch is not None:
             self.count, self.source, self.query = _renumber(self.source, self.query)
@@ -59,7 +62,7 @@ class Samples:
         self._may_have_voids = not can_read(quad_weight) or least_weight(quad_weight) == 0
         self._sides: tuple[Side, Side] | None = None
         weight = quad_weight.masked_fill(quad_weight == 0, 0)
-        total = weight.new_zeros(self.count).index_add(0, self.source, weight)
+        total = ranks.total(weight.new_zeros(self.count).index_add(0, self.source, weight))
         self.share = (weight / total.masked_fill(total == 0, 1)[self.source]).unsqueeze(-1)
 
     def present(self, x: Tensor) -> Tensor:
@@ -112,6 +115,11 @@ class Samples:
         else:
             self._sides = _stacked(self.source, self.query, self.count)
         return self._sides
+
+
+def has_weight(share: Tensor) -> Tensor:
+    """Whether each sample of a stack has any."""
+    return ranks.total(share.detach().sum(-2, keepdim=True)) != 0
 
 
 def can_read(x: Tensor) -> bool:

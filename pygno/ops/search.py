@@ -12,7 +12,7 @@ from pygno.ops.backend import backend_for, cuda_unavailable, unavailable
 from pygno.ops.cell_list import CellList
 from pygno.ops.geometry import Balls, Period, Points, check_radius, make_balls, split_batch
 from pygno.ops.given_graph import trust
-from pygno.ops.graph import READS_VALUES, Graph, fake_csr, ptr_of, rows_of
+from pygno.ops.graph import READS_VALUES, Graph, fake_csr, ptr_of, rows_of, running_sum
 
 MAX_EDGES = 500_000_000
 _UNLIMITED = 2**62
@@ -45,7 +45,7 @@ def radius_graph(
     size = len(balls.source_pos), len(balls.query_pos)
     with torch.inference_mode(False), torch.no_grad():
         ptr, edges = _search(
-            balls, *split_batch(batch, balls), _check_limit(max_edges), with_queries=True
+            balls, *split_batch(batch, balls), check_limit(max_edges), with_queries=True
         )
         edge_index = EdgeIndex(edges, sparse_size=size, sort_order="col")
         trust(edge_index, balls, Graph(ptr, edges[0]))
@@ -58,7 +58,7 @@ def count_neighbors(
     """The length of each row of :func:`radius_graph`. The native back end lists no edges."""
     balls = make_balls(pos, check_radius(radius), period)
     samples = split_batch(batch, balls)
-    _check_values(balls, *samples)
+    check_values(balls, *samples)
     if backend_for(balls.source_pos) == "native" and all(map(len, samples)):
         return CellList(balls, *samples).count(_UNLIMITED)
     return _search(balls, *samples, _UNLIMITED, with_queries=False)[0].diff()
@@ -69,7 +69,7 @@ def find_graph(balls: Balls, batch: Points | None, max_edges: int) -> Graph:
     positions = balls.source_pos.detach(), balls.query_pos.detach()
     samples = split_batch(batch, balls)
     ptr, index = _find_graph(
-        *positions, balls.period, balls.radius, *samples, _check_limit(max_edges)
+        *positions, balls.period, balls.radius, *samples, check_limit(max_edges)
     )
     return Graph(ptr, index, consecutive=balls.radius is None)
 
@@ -90,9 +90,9 @@ def _find_graph(
     if radius is not None:
         ptr, edges = _search(balls, source_batch, query_batch, max_edges, with_queries=False)
         return ptr, edges[0]
-    _check_values(balls, source_batch, query_batch)
+    check_values(balls, source_batch, query_batch)
     first, last = _sample_ranges(source_batch, query_batch)
-    return _running_sum(last - first), first
+    return running_sum(last - first), first
 
 
 _find_graph.register_fake(lambda _, query_pos, *rest: fake_csr(query_pos, query_pos.shape[0]))
@@ -121,7 +121,7 @@ def _search(
     balls: Balls, source_batch: Tensor, query_batch: Tensor, max_edges: int, with_queries: bool
 ) -> tuple[Tensor, Tensor]:
     """``ptr`` and the edge list, which may lack its row of queries unless that is asked for."""
-    _check_values(balls, source_batch, query_batch)
+    check_values(balls, source_batch, query_batch)
     sources, queries = len(source_batch), len(query_batch)
     if sources == 0 or queries == 0:
         return query_batch.new_zeros(queries + 1), query_batch.new_zeros(2, 0)
@@ -131,8 +131,8 @@ def _search(
     at_risk = sources * queries > max_edges and _has_core(source_batch.device)
     if backend == "native" or at_risk:
         cells = CellList(balls, source_batch, query_batch)
-        ptr = _running_sum(cells.count(max_edges))
-        total = _check_size(int(ptr[-1]), max_edges, balls)
+        ptr = running_sum(cells.count(max_edges))
+        total = check_size(int(ptr[-1]), max_edges, balls)
     if backend == "native":
         edges = ptr.new_empty(2 if with_queries else 1, total)
         cells.fill(ptr, edges[0], edges[1] if with_queries else None)
@@ -145,7 +145,7 @@ def _search(
     keys, total = [], 0
     for source, query in candidates:
         keys.append((query * sources + source)[balls.contains(balls.offsets(source, query))])
-        total = _check_size(total + len(keys[-1]), max_edges, balls)
+        total = check_size(total + len(keys[-1]), max_edges, balls)
     key = torch.cat(keys).unique()
     edges = torch.stack([key % sources, key // sources])
     return ptr_of(edges[1], queries), edges
@@ -173,11 +173,7 @@ def _sample_ranges(source_batch: Tensor, query_batch: Tensor) -> tuple[Tensor, T
     return first, torch.searchsorted(source_batch, query_batch, right=True)
 
 
-def _running_sum(count: Tensor) -> Tensor:
-    return torch.cat([count.new_zeros(1), count.cumsum(0)])
-
-
-def _check_values(balls: Balls, source_batch: Tensor, query_batch: Tensor) -> None:
+def check_values(balls: Balls, source_batch: Tensor, query_batch: Tensor) -> None:
     for pos, batch in ((balls.source_pos, source_batch), (balls.query_pos, query_batch)):
         if len(pos) > 0 and not torch.stack(torch.aminmax(pos)).isfinite().all():
             row = int((~pos.isfinite()).nonzero()[0, 0])
@@ -192,13 +188,13 @@ def _check_values(balls: Balls, source_batch: Tensor, query_batch: Tensor) -> No
             )
 
 
-def _check_limit(max_edges: Any) -> int:
+def check_limit(max_edges: Any) -> int:
     if not hasattr(max_edges, "__float__") or not max_edges >= 0:
         raise ValueError(f"max_edges must be a count or math.inf, not {max_edges!r}.")
     return int(min(max_edges, _UNLIMITED))
 
 
-def _check_size(edges: int, max_edges: int, balls: Balls) -> int:
+def check_size(edges: int, max_edges: int, balls: Balls) -> int:
     if edges > max_edges:
         pos = balls.source_pos
         span = " x ".join(f"{side:.3g}" for side in (pos.amax(0) - pos.amin(0)).tolist())

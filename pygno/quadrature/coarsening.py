@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pygno.ops.backend import floating_dtype
 from pygno.ops.graph import ptr_of
+from pygno.ops.point_blocks import in_blocks
 from pygno.ops.sparse import SparseMatrices
 
 
@@ -34,6 +35,10 @@ class Coarsening(NamedTuple):
         """Each cell's weighted mean of ``[..., n, c]``, ``[..., k, c]``. It keeps the integral."""
         return _mean(x, self.share, self.cluster, len(self.pos))
 
+    def common(self, x: Tensor) -> Tensor:
+        """From ``[n, ...]`` to ``[k, ...]``, for what is the same throughout each cell."""
+        return x.new_empty(len(self.pos), *x.shape[1:]).index_copy_(0, self.cluster, x)
+
 
 def coarsen(
     pos: Tensor, quad_weight: Tensor, size: float | Sequence[float], batch: Tensor | None = None
@@ -50,8 +55,13 @@ def coarsen(
         size: The side :math:`h` of a cell, for all axes or for each.
         batch: The sample that each point belongs to, ``[n]``.
     """
-    batch = _checked_batch(pos, quad_weight, batch)
-    cluster = _rank(torch.column_stack([batch, _lattice_cell(pos, size)]))
+    batch = checked_batch(pos, quad_weight, batch)
+    return merge(pos, quad_weight, batch, lattice_cell(pos, size))
+
+
+def merge(pos: Tensor, quad_weight: Tensor, batch: Tensor, cell: Tensor) -> Coarsening:
+    """One point for those of a sample that have the same row of integers in ``cell``."""
+    cluster = _rank(torch.column_stack([batch, cell]))
     count = cluster.bincount()
     weight = quad_weight.double()
     total = weight.new_zeros(len(count)).index_add(0, cluster, weight)
@@ -94,10 +104,10 @@ def spread(
 
     On a periodic axis the side of a cell becomes the nearest that divides the period.
     """
-    batch, periods = _checked_batch(pos, quad_weight, batch), period or [0.0] * len(size)
+    batch, periods = checked_batch(pos, quad_weight, batch), period or [0.0] * len(size)
     counts = [p and max(1, round(p / h)) for p, h in zip(periods, size, strict=True)]
     size = [p / count if p else h for p, count, h in zip(periods, counts, size, strict=True)]
-    side, cell = pos.new_tensor(size, dtype=torch.float64), _lattice_cell(pos, size)
+    side, cell = pos.new_tensor(size, dtype=torch.float64), lattice_cell(pos, size)
     step = cell.new_tensor([*itertools.product((0, 1), repeat=len(size))])
     fraction = (pos.double() / side - cell).unsqueeze(1)
     part = (
@@ -120,7 +130,7 @@ def spread(
     )
 
 
-def _checked_batch(pos: Tensor, quad_weight: Tensor, batch: Tensor | None) -> Tensor:
+def checked_batch(pos: Tensor, quad_weight: Tensor, batch: Tensor | None) -> Tensor:
     batch = pos.new_zeros(len(pos), dtype=torch.long) if batch is None else batch
     if pos.dim() != 2 or quad_weight.shape != (len(pos),) or batch.shape != (len(pos),):
         raise ValueError(
@@ -133,13 +143,16 @@ def _checked_batch(pos: Tensor, quad_weight: Tensor, batch: Tensor | None) -> Te
 
 
 def _mean(x: Tensor, share: Tensor, cluster: Tensor, k: int) -> Tensor:
-    # A point without weight has no influence, even if its value is NaN.
-    terms = share.unsqueeze(1) * x.masked_fill((share == 0).unsqueeze(1) & ~x.isfinite(), 0)
-    mean = terms.new_zeros(*x.shape[:-2], k, x.size(-1)).index_add(-2, cluster, terms)
+    shape = *x.shape[:-2], k, x.size(-1)
+    mean = x.new_zeros(shape, dtype=torch.promote_types(x.dtype, share.dtype))
+    for part, weight, row in in_blocks(x, share.unsqueeze(1), cluster.unsqueeze(1)):
+        # A point without weight has no influence, even if its value is NaN.
+        terms = weight * part.masked_fill((weight == 0) & ~part.isfinite(), 0)
+        mean.index_add_(-2, row[:, 0], terms)
     return mean.to(torch.result_type(x, 1.0))
 
 
-def _lattice_cell(pos: Tensor, size: float | Sequence[float]) -> Tensor:
+def lattice_cell(pos: Tensor, size: float | Sequence[float]) -> Tensor:
     side = torch.as_tensor(size, dtype=torch.float64, device=pos.device)
     if side.shape not in ((), (pos.size(1),)) or not (side.isfinite() & (side > 0)).all():
         raise ValueError(f"size must be one positive number or {pos.size(1)}, not {size!r}.")

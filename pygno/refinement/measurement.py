@@ -41,6 +41,7 @@ class Measurement:
         rounding: The relative difference that rounding alone may cause.
         spacing: The widest cell of level 0.
         narrow: Whether a part was studied that holds none of the operator's balls in full.
+        thinning: How far thinning its sources moves the last uniform output, if it thins any.
     """
 
     uniform: Tensor
@@ -55,6 +56,7 @@ class Measurement:
     rounding: float
     spacing: float
     narrow: bool
+    thinning: float | None
 
 
 def measure(
@@ -107,6 +109,10 @@ def measure(
     faint = functools.partial(run, scale=1 / len(domain.mesh.pos))
     faint_gap = repetition_gap(faint, domain.mesh, field(domain.mesh.pos) > level)
     coarse = uniform[max(1, levels - 2)]
+    thinning = None
+    if subject.thinned:
+        subject.thins = True
+        thinning, subject.thins = float((run(uniform[-1]) - outputs[-1]).norm()), False
     return Measurement(
         uniform=torch.stack(outputs),
         graded=torch.stack([outputs[0], *map(run, graded[1:])]),
@@ -120,6 +126,7 @@ def measure(
         rounding=256 * subject.eps + subject.blur(domain.mesh),
         spacing=float(cell_widths(domain.mesh).max()),
         narrow=subject.ball is not None and not _holds_a_ball(domain, mesh, subject.ball),
+        thinning=thinning,
     )
 
 

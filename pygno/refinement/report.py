@@ -52,6 +52,8 @@ class RefinementReport:
         num_nodes: The nodes that the given mesh uses. Level 0 has fewer if a part was studied.
         levels: The measurements, from the given mesh to the finest.
         notes: Where what was studied is not the given data: a part of it, or other weights.
+        thinning_error: What :func:`pygno.nn.thin_sources` adds on the finest level, as a relative
+            L2 distance, or ``None`` without it. All else is measured with every source.
     """
 
     operator: str
@@ -62,6 +64,7 @@ class RefinementReport:
     num_nodes: int
     levels: tuple[Level, ...]
     notes: tuple[str, ...]
+    thinning_error: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as plain values, with the ``format`` and ``version`` of this layout."""
@@ -95,6 +98,9 @@ class RefinementReport:
         notes = [self.reason]
         if self.error is not None:
             notes.append(f"The error on {place(self)} is about {percent(self.error)}.")
+        if self.thinning_error is not None:
+            added = percent(self.thinning_error)
+            notes.append(f"That is with all sources: thinning adds {added} on the finest mesh.")
         notes += self.notes
         title = f"{self.operator}: {self.verdict}"
         return "\n".join([title, table(header, rows), paragraph(" ".join(notes))])
@@ -125,7 +131,9 @@ def report_of(
     if m.nodes[0] < num_nodes:
         narrow = ", a patch narrower than the ball: raise max_nodes" if m.narrow else ""
         notes = [f"Studied on {m.nodes[0]:,} of {num_nodes:,} nodes{narrow}.", *notes]
-    return RefinementReport(operator, verdict, reason, order, error, num_nodes, levels, (*notes,))
+    added = math.nan if m.thinning is None else m.thinning / (float(evidence.size[-1]) or 1.0)
+    rest = num_nodes, levels, (*notes,), added if math.isfinite(added) else None
+    return RefinementReport(operator, verdict, reason, order, error, *rest)
 
 
 def cell(value: float | None, spec: str = ".3g") -> str:

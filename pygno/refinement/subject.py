@@ -12,7 +12,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn import Sequential
 
+from pygno.nn.ball import BallLayer
 from pygno.nn.layer import Layer
+from pygno.nn.thinning import unthinned
 from pygno.quadrature.assembly import assemble
 from pygno.quadrature.cells import cell_weights
 from pygno.quadrature.inputs import as_cells
@@ -34,6 +36,8 @@ class Subject:
         max_witnesses: The most nodes at which one perturbation is observed.
         radius: The size of the receptive field, if it is known.
         ball: The largest radius that the operator is known to use. Its field may be wider.
+        thinned: Its layers whose sources are thinned.
+        thins: Whether those run so. Otherwise they integrate over all sources.
         eps: The relative rounding error of one value of the input or output.
     """
 
@@ -48,6 +52,8 @@ class Subject:
         self.modules = list(module.modules())
         radii = (getattr(part, "radius", None) for part in self.modules if isinstance(part, Layer))
         self.ball = max((r for r in radii if isinstance(r, int | float)), default=None)
+        self.thinned = [m for m in self.modules if isinstance(m, BallLayer) and m._thinning]
+        self.thins = False
         self._layer_arguments = _layer_arguments(operator)
         self._has_run = False
         examples = itertools.chain(module.parameters(), module.buffers(), [data.x, data.pos])
@@ -133,7 +139,8 @@ class Subject:
         devices = [self.device] if self.device.type == "cuda" else []
         try:
             self.modules[0].eval()
-            with torch.random.fork_rng(devices), torch.no_grad():
+            exact = unthinned([] if self.thins else self.thinned)
+            with torch.random.fork_rng(devices), torch.no_grad(), exact:
                 torch.default_generator.manual_seed(seed)
                 for device in devices:
                     torch.cuda.default_generators[device.index].manual_seed(seed)

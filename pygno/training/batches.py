@@ -26,14 +26,23 @@ class Batches:
         state = config.x.std[-channels(config.targets) :]
         self.noise = self.settings.noise * torch.tensor(state, dtype=torch.float64)
 
-    def at(self, step: int, progress: float) -> Batch:
+    def at(self, step: int, progress: float, rank: int = 0, ranks: int = 1) -> Batch:
+        """One rank's examples. Its ``share`` says what part of the step they are."""
         size, seed = self.settings.batch_size, self.settings.seed
-        torch.default_generator.manual_seed(random.Random(f"{seed} step {step}").getrandbits(63))
         share = _FIRST_POINTS ** max(0, 1 - 2 * progress) if self.settings.curriculum else 1
         places = (divmod(k, len(self.members)) for k in range(step * size, (step + 1) * size))
         chosen = [self.members[_order(seed, epoch, len(self.members))[k]] for epoch, k in places]
         points = max(1, round(share * self.points))
-        return Batch.from_data_list([self._draw(self.examples[i], points) for i in chosen])
+        own = deal([min(points, self.examples.nodes[i]) for i in chosen], ranks)[rank]
+
+        def drawn(k: int) -> Data:
+            stream = random.Random(f"{seed} step {step} example {k}")
+            torch.default_generator.manual_seed(stream.getrandbits(63))
+            return self._draw(self.examples[chosen[k]], points)
+
+        # A rank without examples must still take part in the backward pass.
+        batch = Batch.from_data_list([drawn(k) for k in own or [0]])
+        return batch.update({"share": len(own) / size})
 
     def _draw(self, example: Example, points: int) -> Data:
         pos, x, y = example.mesh.pos, example.x, example.y
@@ -51,6 +60,14 @@ class Batches:
         if self.settings.noise:
             y[:, 0] += self.noise * torch.randn_like(y[:, 0])
         return Data(x, y=y, pos=pos, quad_weight=weight, importance=importance)
+
+
+def deal(costs: list[int], ranks: int) -> list[list[int]]:
+    """Each rank's items. The dearest go first, each to the rank that has least so far."""
+    hands: list[list[int]] = [[] for _ in range(ranks)]
+    for item in sorted(range(len(costs)), key=lambda k: -costs[k]):
+        min(hands, key=lambda hand: sum(costs[k] for k in hand)).append(item)
+    return [sorted(hand) for hand in hands]
 
 
 def thinned(pos: Tensor, importance: Tensor, points: int) -> tuple[Tensor, Tensor]:

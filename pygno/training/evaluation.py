@@ -82,15 +82,11 @@ def evaluate(model: Surrogate, data: Source) -> Evaluation:
     if unlike:
         others = f" There are doubts of {len(unlike) - 1:,} more sample(s)." * (len(unlike) > 1)
         warnings.warn(unlike[0] + others, stacklevel=2)
-    return evaluation_of(model, examples.names, rows)
-
-
-def evaluation_of(model: Surrogate, names: list[str], rows: list[list[Errors]]) -> Evaluation:
     plain, centered = (
         {target: [row[kind][k] for row in rows] for k, target in enumerate(model.targets)}
         for kind in (0, 1)
     )
-    return Evaluation(names, plain, centered)
+    return Evaluation(examples.names, plain, centered)
 
 
 @torch.no_grad()

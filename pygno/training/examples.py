@@ -122,6 +122,7 @@ class Examples:
         """A time series must hold at least ``steps`` steps after its first state."""
         self.samples, self.inputs, self.targets = samples, inputs, targets
         self.dim, self.steps, self.names = dim, steps, samples.names
+        self.nodes: dict[int, int] = {}  # of each sample that has been read
         self._kept: dict[int, Example] = {}
         self._room = _KEPT_VALUES
 
@@ -151,5 +152,6 @@ class Examples:
             cells = {key: data[key] for key in (*CELLS, "face") if key in data}
             mesh = Data(pos=pos, quad_weight=weight_of(data).double(), **cells).detach().cpu()
             steps = data.time.flatten().diff() if is_series and "time" in data else torch.empty(0)
+        self.nodes[index] = len(pos)
         x, y = values.tensor_split([channels(self.inputs)], -1)
         return Example(mesh, x, y, steps.tolist() if steps.any() else [])

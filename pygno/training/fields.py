@@ -5,6 +5,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.data import point_field_key
+from pygno.ops import ranks
 from pygno.training.config import Field
 from pygno.transforms import AddBoundaryDistance, AddBoundaryMask, AddNormals, CellsToPoints
 from pygno.transforms.attributes import key_of, pos_of, weight_of
@@ -76,6 +77,7 @@ def _checked(data: Data, field: Field, is_series: bool, has_weight: Tensor) -> T
 def _values(data: Data, name: str, computed: bool, is_series: bool) -> Tensor:
     """At the nodes, ``[n, times, ...]``."""
     if computed:
+        ranks.refuse(f"computing {name!r}", "Put all inputs in mesh.x before you partition it.")
         return _COMPUTED[name](data)[name].unsqueeze(1)
     key = key_of(data, name)
     if key.startswith("cell_"):

@@ -17,6 +17,7 @@ from pygno.training.batches import Batches, split
 from pygno.training.config import Config, Settings
 from pygno.training.examples import Examples, Samples, Source
 from pygno.training.extra import require
+from pygno.training.job import Job
 from pygno.training.presets import check_options, choose_options, model_name, resolved
 from pygno.training.surrogate import Surrogate
 from pygno.training.survey import survey
@@ -46,6 +47,7 @@ def train(
     noise: float = 0.0,
     seed: int = 0,
     trainer: Mapping[str, Any] | None = None,
+    distributed: bool | None = None,
 ) -> Surrogate:
     """Trains a surrogate on solved samples, and stores it for :func:`pygno.load_model`.
 
@@ -62,7 +64,8 @@ def train(
         model: ``"multiscale"``, ``"gino"``, ``"gno"``, ``"transformer"``, ``"fno"``, ``"uno"`` or
             ``"oformer"``.
         options: Arguments for its class, such as ``channels`` or ``period``, with lengths in the
-            units of the data. ``frequencies`` are those of the coordinates' encoding.
+            units of the data. ``frequencies`` are those of the coordinates' encoding, and
+            ``thin`` is a ``fraction`` for :func:`pygno.nn.thin_sources`.
         max_seconds: Of training and validation, over all resumptions. The learning rate reaches
             zero at this limit or at ``max_steps``. With neither it is 600, or a resumed run keeps
             its own. Giving either replaces both.
@@ -78,6 +81,8 @@ def train(
         noise: Added to the first state of a rollout, in standard deviations of the targets.
         seed: Of the split, the first weights and the batches.
         trainer: Arguments for ``lightning.Trainer``, such as ``callbacks`` or ``logger``.
+        distributed: If torchrun started this process, share each step's samples with its others.
+            All must make the same call, and see the same ``out``.
 
     Returns:
         The trained model, in eval mode on the CPU.
@@ -102,6 +107,7 @@ def train(
     )
     if noise and rollout is None:
         raise ValueError("noise perturbs the first state of a rollout, so it needs rollout.")
+    job = Job(distributed)
     stored, start = _earlier_run(folder, resume)
 
     with torch.random.fork_rng([]):
@@ -127,22 +133,32 @@ def train(
         torch.default_generator.manual_seed(settings.seed)
         surrogate = Surrogate(config)
 
-        if start is None:
-            start = runs.Checkpoint(
-                runs.Progress(MAX_SECONDS, None), surrogate.model.state_dict(), {}
-            )
-            runs.write_config(folder, config)
+        is_new = start is None
+        start = start or runs.Checkpoint(
+            runs.Progress(MAX_SECONDS, None), surrogate.model.state_dict(), {}
+        )
         if any(limits):
             start.progress.max_seconds, start.progress.max_steps = limits
         surrogate.model.load_state_dict(start.weights)
-        runs.remove_drafts(folder)
-        runs.write_checkpoint(folder, start)
+        if not job.agrees(start.progress.step, settings.seed, sum(examples.nodes.values())):
+            raise ValueError(
+                f"the ranks differ in their data, their seed or what they find in {folder}. "
+                "Start all with one command, on a file system that they share."
+            )
+        if job.rank == 0:
+            if is_new:
+                runs.write_config(folder, config)
+            runs.remove_drafts(folder)
+            runs.write_checkpoint(folder, start)
         if start.progress.share() < 1:
             from pygno.training.loop import Loop
 
             batches = Batches(examples, members, found.nodes, config)
-            Loop(surrogate, batches, held_out, start, folder).run(trainer or {})
-        _draw(folder, surrogate.cpu().eval(), start.progress, examples, held_out)
+            Loop(surrogate, batches, held_out, start, folder, job).run(trainer or {})
+        surrogate.cpu().eval()
+        if job.rank == 0:
+            _draw(folder, surrogate, start.progress, examples, held_out)
+        job.total(0)  # No rank returns before the files are there.
     last = start.progress.history[-1] if start.progress.history else {}
     if (error := last.get("validation") or last.get("training", 0)) > 1:
         warnings.warn(

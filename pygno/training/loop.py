@@ -13,14 +13,14 @@ from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 from torch_geometric.data import Batch
 
 from pygno.calculus.integrals import Measure
 from pygno.training.batches import Batches
 from pygno.training.config import Config
-from pygno.training.evaluation import errors_on, evaluation_of, mean_squares, per_field
+from pygno.training.evaluation import errors_on, mean_squares, per_field
+from pygno.training.job import Job
 from pygno.training.runs import Checkpoint, write_checkpoint
 from pygno.training.soap import Soap
 from pygno.training.surrogate import Surrogate
@@ -36,7 +36,8 @@ _OVERHEAD = 0.05  # the most of the time that validation and saving may take
 class Loop(lightning.LightningModule):
     """Trains until a limit is reached, with a validation and a checkpoint from time to time.
 
-    Lightning's own checkpoints are pickles, so they stay off.
+    Lightning's own checkpoints are pickles, so they stay off. The ranks of a job share each
+    step's examples, and decide by one clock.
     """
 
     def __init__(
@@ -46,31 +47,33 @@ class Loop(lightning.LightningModule):
         held_out: list[int],
         start: Checkpoint,
         folder: Path,
+        job: Job,
     ) -> None:
         super().__init__()
         self.surrogate, self.batches, self.held_out = surrogate, batches, held_out
         self.progress, self.folder, self.settings = start.progress, folder, batches.settings
         self.soap = Soap(surrogate.parameters(), self.settings.learning_rate, _BETAS)
-        self._optimizer_state = start.optimizer
+        self.job, self._optimizer_state = job, start.optimizer
         self._errors: list[float] = []
         self._saved_at, self._rested_at = self.progress.share(), 0.0
 
     def run(self, options: Mapping[str, Any]) -> None:
         defaults = {
             "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
-            "devices": 1,
             "max_epochs": 1,
             "gradient_clip_val": 1.0,
             "logger": False,
             "enable_checkpointing": False,
             "enable_progress_bar": False,
             "enable_model_summary": False,
-            "plugins": [LightningEnvironment()],  # One process, also inside a cluster's job.
         }
         with _quietly():
-            trainer = lightning.Trainer(**(defaults | dict(options)))
-            if trainer.world_size > 1 or trainer.accumulate_grad_batches > 1:
-                raise ValueError("train uses one device and one batch for each step.")
+            trainer = lightning.Trainer(**(defaults | self.job.for_lightning() | dict(options)))
+            if trainer.world_size != self.job.size or trainer.accumulate_grad_batches > 1:
+                raise ValueError(
+                    "train uses one device for each process, and one batch for each step. For "
+                    "several devices, start it with torchrun and pass distributed=True."
+                )
             try:
                 trainer.fit(self, self._stream())
             except SystemExit:  # Lightning's answer to Ctrl-C and to SIGTERM
@@ -78,7 +81,7 @@ class Loop(lightning.LightningModule):
 
     def _stream(self) -> Iterator[Batch]:
         for step in itertools.count(self.progress.step):
-            yield self.batches.at(step, self.progress.share(step))
+            yield self.batches.at(step, self.progress.share(step), self.job.rank, self.job.size)
 
     def configure_optimizers(self) -> Soap:
         self.soap.load_state_dict(self.soap.state_dict() | {"state": self._optimizer_state})
@@ -95,23 +98,29 @@ class Loop(lightning.LightningModule):
 
         out, truth = self.surrogate._beside_truth(batch)
         loss, error = _loss(out, truth, batch, self.surrogate._config)
-        if not loss.isfinite():
+        whole_loss, whole_error = self.job.total(
+            batch.share * loss.item(), batch.share * error.item()
+        )
+        if not math.isfinite(whole_loss):
             raise ValueError(
                 f"the loss is not finite at step {progress.step}. Train anew with a lower "
                 f"learning rate than {self.settings.learning_rate:g}."
             )
-        self._errors.append(float(error))
+        self._errors.append(whole_error)
         self.log("training_error", self._errors[-1], batch_size=1)
-        return loss
+        return loss * (batch.share * self.job.size)  # Lightning takes the mean over the ranks.
 
     def on_train_batch_end(self, *_: Any) -> None:
         progress = self.progress
-        progress.step, progress.seconds = progress.step + 1, monotonic() - self._started
-        self.trainer.should_stop |= progress.share() == 1
+        progress.step += 1
+        progress.seconds, is_stopped, is_signalled = self.job.largest(
+            monotonic() - self._started, self.trainer.should_stop, self.trainer.received_sigterm
+        )
+        self.trainer.should_stop = bool(is_stopped) or progress.share() == 1
         last = progress.history[-1]["seconds"] if progress.history else 0
         is_due = progress.share() >= self._saved_at + 1 / _CHECKPOINTS
         is_due |= progress.seconds >= last + _LONGEST_GAP
-        is_ending = self.trainer.should_stop or self.trainer.received_sigterm
+        is_ending = self.trainer.should_stop or is_signalled
         if is_ending or (is_due and progress.seconds >= self._rested_at):
             self._checkpoint()
 
@@ -121,20 +130,22 @@ class Loop(lightning.LightningModule):
 
     def _checkpoint(self) -> None:
         progress, began = self.progress, monotonic()
-        rows = [errors_on(self.surrogate, self.batches.examples[i]) for i in self.held_out]
-        error = evaluation_of(self.surrogate, [], rows).error
+        own = (self.batches.examples[i] for i in self.held_out[self.job.rank :: self.job.size])
+        errors = [e for one in own for e in errors_on(self.surrogate, one)[0] if e is not None]
+        total, count = self.job.total(math.fsum(errors), len(errors))
         progress.history.append(
             {
                 "step": progress.step,
                 "seconds": progress.seconds,
                 "training": statistics.fmean(self._errors),
-                "validation": error if error is not None and math.isfinite(error) else None,
+                "validation": total / count if count and math.isfinite(total) else None,
             }
         )
         weights, state = self.surrogate.model.state_dict(), self.soap.state_dict()["state"]
-        write_checkpoint(self.folder, Checkpoint(progress, weights, state))
+        if self.job.rank == 0:
+            write_checkpoint(self.folder, Checkpoint(progress, weights, state))
         self._errors, self._saved_at = [], progress.share()
-        self._rested_at = progress.seconds + (monotonic() - began) / _OVERHEAD
+        self._rested_at = progress.seconds + self.job.largest(monotonic() - began)[0] / _OVERHEAD
 
 
 def _loss(out: Tensor, truth: Tensor, batch: Batch, config: Config) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pygno.models import FNO, GINO, GNO, UNO, MultiScaleGNO, OFormer, TransformerNO
 from pygno.models.model import Model
-from pygno.nn import SinusoidalEncoding
+from pygno.nn import SinusoidalEncoding, thin_sources
 from pygno.nn.layer import check_choice
 from pygno.ops.geometry import check_period
 from pygno.training.config import Config, channels
@@ -73,7 +73,7 @@ def model_name(name: str) -> str:
 
 
 def check_options(name: str, given: Mapping[str, Any]) -> None:
-    known = [*(_defaults(name).keys() - {"size", "bounds"}), "frequencies"]
+    known = [*(_defaults(name).keys() - {"size", "bounds"}), "frequencies", "thin"]
     for option in given:
         check_choice(option, sorted(known), f"an option of {name}")
 
@@ -106,7 +106,9 @@ def build(config: Config) -> Model:
         dim, options.pop("frequencies"), wavelength=[p or 2 for p in periods]
     )
     kind: Any = MODELS[model_name(config.model)][0]
-    return kind(channels(config.reads), channels(config.targets), dim, encoding=waves, **options)
+    fraction = options.pop("thin", None)
+    model = kind(channels(config.reads), channels(config.targets), dim, encoding=waves, **options)
+    return model if fraction is None else thin_sources(model, fraction)
 
 
 def _defaults(name: str) -> Options:

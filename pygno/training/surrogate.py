@@ -12,6 +12,7 @@ from pygno.data import point_field_key
 from pygno.models.call import check_data, check_queries
 from pygno.nn import Interpolate
 from pygno.nn.layer import check_count
+from pygno.ops import ranks
 from pygno.ops.backend import floating_dtype
 from pygno.training.config import Config, channels
 from pygno.training.doubts import doubts
@@ -90,6 +91,7 @@ class Surrogate(nn.Module):
             steps: How many time steps to go on, if the model takes any. By default one.
         """
         check_data(data, self.dim)
+        ranks.refuse("predict", "Call the model itself on each part, and gather the results.")
         if data.batch is not None:
             raise TypeError("predict takes one mesh. Call the model itself on a Batch.")
         result, data = copy.copy(data), copy.copy(data).to(next(self.parameters()).device)

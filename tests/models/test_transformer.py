@@ -6,8 +6,9 @@ from refinement.meshes import box
 from torch_geometric.data import Batch, Data
 
 import pygno
-from pygno.models import TransformerNO, geometry
+from pygno.models import TransformerNO
 from pygno.nn import Attention, RandomFourierEncoding, SliceAttention
+from pygno.ops import stream
 
 MIXERS = ["slice", "softmax", "galerkin", "fourier", "normalized", "patch", "codomain", "local"]
 
@@ -75,9 +76,8 @@ def test_moving_points_by_whole_periods_changes_nothing(mixer):
 def test_local_blocks_share_one_search_and_ignore_the_edges_of_the_data(monkeypatch):
     model, data, calls = small("local", depth=3), cloud(25), []
     expected = model(data)
-    monkeypatch.setattr(
-        geometry, "radius_graph", lambda *a, **k: calls.append(a) or pygno.radius_graph(*a, **k)
-    )
+    search = stream.find_graph
+    monkeypatch.setattr(stream, "find_graph", lambda *a: calls.append(a) or search(*a))
     data.edge_index = torch.tensor([[0], [1]])
     torch.testing.assert_close(model(data), expected)
     assert len(calls) == 1

@@ -15,6 +15,7 @@ from pygno.calculus.barycentric import hat_gradients
 from pygno.nn.bases.nodal import NodalBasis, simplices_of
 from pygno.nn.latent import Sites
 from pygno.nn.layer import check_count
+from pygno.ops import ranks
 
 
 class LaplaceBasis(NodalBasis):
@@ -67,7 +68,7 @@ class LaplaceBasis(NodalBasis):
 
     def _sources(self, sites: Sites) -> Tensor:
         weight, samples = sites.samples.quad_weight.detach(), sites.samples
-        totals = weight.new_zeros(samples.count).index_add(0, samples.source, weight)
+        totals = ranks.total(weight.new_zeros(samples.count).index_add(0, samples.source, weight))
         if ((totals > 0) & ((totals - self.measure).abs() > 0.1 * self.measure)).any():
             warnings.warn(
                 f"a sample's weights do not add up to {self.measure:.3g}, as those of its "

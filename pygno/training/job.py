@@ -1,0 +1,71 @@
+"""The processes that train one model together."""
+
+import atexit
+import os
+import warnings
+from typing import Any
+
+import torch
+from torch import distributed
+
+
+def launched() -> tuple[int, int]:
+    """This process's rank among those that torchrun started, and their number."""
+    if not distributed.is_available() or not distributed.is_torchelastic_launched():
+        return 0, 1
+    return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+
+class Job:
+    """All of torchrun's processes, or this one alone. Rank 0 writes the files."""
+
+    def __init__(self, is_shared: bool | None) -> None:
+        self.rank, self.size = launched() if is_shared else (0, 1)
+        if is_shared is None and launched()[1] > 1:
+            warnings.warn(
+                "each of torchrun's processes trains a model of its own. Pass distributed=True to "
+                "train one together, or False if this is meant.",
+                stacklevel=3,
+            )
+        if self.size > 1 and not distributed.is_initialized():
+            distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+            atexit.register(_leave)
+        # The numbers below are on the host, whatever the gradients travel by.
+        self._group = distributed.new_group(backend="gloo") if self.size > 1 else None
+
+    def total(self, *numbers: float) -> list[float]:
+        return self._reduce(numbers, "SUM")
+
+    def largest(self, *numbers: float) -> list[float]:
+        return self._reduce(numbers, "MAX")
+
+    def agrees(self, *numbers: float) -> bool:
+        """Whether all ranks have these numbers. Like the others, this waits for them all."""
+        return self.largest(*numbers) == [-x for x in self.largest(*(-x for x in numbers))]
+
+    def for_lightning(self) -> dict[str, Any]:
+        """The arguments of a ``Trainer`` that say where it runs."""
+        from lightning.pytorch.plugins import environments
+
+        if self.size == 1:  # Also inside a cluster's job.
+            return {"devices": 1, "plugins": [environments.LightningEnvironment()]}
+        local = int(os.environ["LOCAL_WORLD_SIZE"])
+        return {
+            "strategy": "ddp",
+            "devices": local,
+            "num_nodes": self.size // local,
+            "plugins": [environments.TorchElasticEnvironment()],
+            "use_distributed_sampler": False,
+        }
+
+    def _reduce(self, numbers: tuple[float, ...], op: str) -> list[float]:
+        if self.size == 1:
+            return list(numbers)
+        values = torch.tensor(numbers, dtype=torch.float64, device="cpu")
+        distributed.all_reduce(values, getattr(distributed.ReduceOp, op), self._group)
+        return values.tolist()
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
