@@ -45,8 +45,7 @@ def extra_bytes(run: Callable[[], object], device: str = "cpu") -> int:
     return _resident_bytes("VmHWM") - before
 
 
-def compare(workload: str, contenders: Contenders, repeats: int, device: str = "cpu") -> None:
-    """Print a table row for each contender. The first is the one that ratios refer to."""
+def median_seconds(contenders: Contenders, repeats: int, device: str = "cpu") -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in contenders}
     synchronize = torch.get_device_module(device).synchronize
     for _ in range(repeats):  # In turns, so that a slow spell of the machine falls on all.
@@ -56,9 +55,15 @@ def compare(workload: str, contenders: Contenders, repeats: int, device: str = "
             run()
             synchronize()
             times[name].append(time.perf_counter() - start)
-    ours = statistics.median(next(iter(times.values())))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def compare(workload: str, contenders: Contenders, repeats: int, device: str = "cpu") -> None:
+    """Print a table row for each contender. The first is the one that ratios refer to."""
+    times = median_seconds(contenders, repeats, device)
+    ours = next(iter(times.values()))
     for name, run in contenders.items():
-        seconds, megabytes = statistics.median(times[name]), extra_bytes(run, device) / 1e6
+        seconds, megabytes = times[name], extra_bytes(run, device) / 1e6
         print(
             f"| {workload} | {name} | {seconds:.3g} | {seconds / ours:.1f} | {megabytes:,.0f} |",
             flush=True,

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
+from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing, TransformerConv
 
+from pygno.models import GINO
 from pygno.nn import GNOConv, LocalAttention
 from pygno.ops import to_csr
 
@@ -54,3 +57,49 @@ def transformer_conv(layer: LocalAttention) -> TransformerConv:
     conv = TransformerConv(channels, channels // heads, heads, root_weight=False)
     conv.lin_query, conv.lin_key, conv.lin_value = layer.query, layer.key, layer.value
     return conv
+
+
+class PeerGINO(nn.Module):
+    """neuraloperator's on torch-scatter, with the grid, radius, modes, depth and widths of ours."""
+
+    def __init__(self, ours: GINO, keep_graphs: bool) -> None:
+        from neuralop import models
+
+        super().__init__()
+        *hidden, channels = (layer.out_features for layer in ours.encoder.kernel.layers)
+        grid = torch.stack(torch.meshgrid(*ours._axes(torch.device("cpu")), indexing="ij"), -1)
+        self.register_buffer("grid", grid.float().unsqueeze(0))
+        self.lift = nn.Linear(ours.in_channels, channels)
+        self.model = models.GINO(
+            channels,
+            ours.out_channels,
+            gno_coord_dim=ours.dim,
+            in_gno_radius=ours.radius,
+            out_gno_radius=ours.radius,
+            in_gno_pos_embed_type=None,
+            out_gno_pos_embed_type=None,
+            in_gno_channel_mlp_hidden_layers=hidden,
+            out_gno_channel_mlp_hidden_layers=hidden,
+            fno_in_channels=channels,
+            fno_hidden_channels=channels,
+            fno_n_modes=tuple(2 * modes - 1 for modes in ours.modes),
+            fno_n_layers=len(ours.blocks),
+            fno_channel_mlp_expansion=2,
+            projection_channel_ratio=1,
+            gno_use_open3d=False,
+        )
+        for block in (self.model.gno_in, self.model.gno_out) if keep_graphs else ():
+            block.neighbor_search.forward = _first_result(block.neighbor_search.forward)
+
+    def forward(self, data: Data) -> Tensor:
+        return self.model(data.pos[None], self.grid, data.pos, self.lift(data.x)[None])[0]
+
+
+def _first_result(function: Callable[..., object]) -> Callable[..., object]:
+    kept: list[object] = []
+
+    def call(*args: object, **options: object) -> object:
+        kept[:] = kept or [function(*args, **options)]
+        return kept[0]
+
+    return call

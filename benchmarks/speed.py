@@ -1,161 +1,104 @@
-"""pygno beside its peers, in one run. docs/benchmarks.md describes the workloads."""
+"""pygno beside its peers and the machine's limits. docs/benchmarks.md describes the workloads."""
 
 import argparse
-import math
+import os
+import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
-from typing import Any
+from typing import NamedTuple
 
 import torch
-from measure import HEADER, Contenders, compare, describe_machine
-from peers import GatherScatter, neuraloperator, transformer_conv
-from scipy.spatial import cKDTree
-from torch import Tensor, nn
+import workloads
+from limits import Work, machine_limits
+from measure import describe_machine, extra_bytes, median_seconds
+from workloads import Workload, airfoil, cloud, integral, local_attention, small_meshes, torus
 
-import pygno
+from pygno.ops.native import instruction_set
 
-
-def cloud(points: int, device: str) -> tuple[Tensor, float]:
-    """Uniform points in the unit cube, and the radius whose ball holds 55 of them."""
-    return torch.rand(points, 3, device=device), (55 / (points * 4 * math.pi / 3)) ** (1 / 3)
-
-
-def step(
-    forward: Callable[[Tensor], Tensor], layer: nn.Module, x: Tensor, grad: Tensor
-) -> Callable[[], list[Tensor]]:
-    """Forward and backward, to the input and the layer's parameters."""
-
-    def run() -> list[Tensor]:
-        out = forward(x)
-        return [out.detach(), *torch.autograd.grad(out, [x, *layer.parameters()], grad)]
-
-    return run
+HEADER = """\
+| workload | M edges | seconds | MB | GFLOP | GB moved | share of the limit \
+| peer | its seconds | its MB | times faster |
+|---|--:|--:|--:|--:|--:|--:|---|--:|--:|--:|"""
 
 
-def warm_up(contenders: Contenders) -> list[Any]:
-    """Each one's result. A peer that the GPU has no room for is dropped."""
-    results = []
-    for name, run in list(contenders.items()):
-        try:
-            results.append(run())
-        except torch.OutOfMemoryError:
-            if name.startswith("pygno"):
-                raise
-            print(f"{name} ran out of memory.", file=sys.stderr)
-            del contenders[name]
-    return results
+class Row(NamedTuple):
+    set_up: Callable[..., Workload]
+    geometry: tuple[int, int] | workloads.Geometry  # for a cloud, its points on a CPU and a GPU
+    shows_all_peers: bool = False
 
 
-def assert_close(ours: list[Tensor], theirs: list[Tensor]) -> None:
-    for a, b in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(a, b, rtol=0, atol=1e-3 * a.abs().max().item())
-
-
-def integral(kernel: str, points: int, device: str, functions: tuple[int, ...] = ()) -> Contenders:
-    pos, radius = cloud(points, device)
-    quad_weight = torch.full((points,), 1 / points, device=device)
-    x = torch.randn(*functions, points, 32, device=device, requires_grad=True)
-    grad = torch.randn_like(x)
-    layer = pygno.nn.GNOConv(32, 32, 3, radius, kernel=kernel).to(device)
-    edge_index = pygno.radius_graph(pos, radius)
-
-    # The peers are given the normalised weights, which pygno works out on every call.
-    edges = edge_index.as_tensor()
-    coefficient = 1 / torch.bincount(edges[1])[edges[1]]
-    pyg = GatherScatter(layer)
-    compiled = torch.compile(pyg, dynamic=False)
-    forwards = {
-        "pygno": lambda x: layer(x, pos, quad_weight, edge_index=edge_index),
-        "PyG": lambda x: pyg(x, pos, edges, coefficient),
-        "PyG, compiled": lambda x: compiled(x, pos, edges, coefficient),
-    }
-    if kernel == "diagonal" and find_spec("neuralop") and find_spec("torch_scatter"):
-        forwards["neuraloperator"] = neuraloperator(layer, pos, edge_index, coefficient)
-
-    contenders = {name: step(forward, layer, x, grad) for name, forward in forwards.items()}
-    ours, *others = warm_up(contenders)
-    for results in others:
-        assert_close(ours, results)
-    return contenders
-
-
-def local_attention(points: int, device: str) -> Contenders:
-    pos, radius = cloud(points, device)
-    quad_weight = torch.full((points,), 1 / points, device=device)
-    x = torch.randn(points, 64, device=device, requires_grad=True)
-    grad = torch.randn_like(x)
-    layer, plain = (
-        pygno.nn.LocalAttention(64, 4, 3, radius, position=position).to(device)
-        for position in (True, False)
-    )
-    edge_index = pygno.radius_graph(pos, radius)
-    edges, pyg = edge_index.as_tensor(), transformer_conv(plain)
-    compiled = torch.compile(pyg, dynamic=False)
-
-    def pygno_step(layer: nn.Module) -> Callable[[], list[Tensor]]:
-        return step(lambda x: layer(x, pos, quad_weight, edge_index=edge_index), layer, x, grad)
-
-    contenders = {
-        "pygno": pygno_step(layer),
-        "pygno, no position term": pygno_step(plain),
-        "TransformerConv": step(lambda x: plain.out(pyg(x, edges)), plain, x, grad),
-        "TransformerConv, compiled": step(lambda x: plain.out(compiled(x, edges)), plain, x, grad),
-    }
-    _, ours, *others = warm_up(contenders)
-    for results in others:
-        assert_close(ours[:2], results[:2])
-    return contenders
-
-
-def search(points: int, device: str) -> Contenders:
-    pos, radius = cloud(points, device)
-
-    def cluster() -> int:
-        import torch_cluster
-
-        cap = points if device == "cpu" else 128  # On a GPU it allocates this much for each query.
-        return torch_cluster.radius(pos, pos, radius, max_num_neighbors=cap).shape[1]
-
-    def scipy() -> int:
-        tree = cKDTree(pos.numpy())
-        return len(tree.sparse_distance_matrix(tree, radius, output_type="ndarray"))
-
-    contenders: Contenders = {"pygno": lambda: pygno.radius_graph(pos, radius).shape[1]}
-    if find_spec("torch_cluster"):
-        contenders["torch-cluster"] = cluster
-    if device == "cpu":
-        contenders["SciPy"] = scipy
-    ours, *others = warm_up(contenders)
-    # torch-cluster measures in float32, which decides a few pairs differently.
-    assert all(abs(edges - ours) <= 1e-5 * ours for edges in others), (ours, others)
-    return contenders
-
-
-# Each workload's points on a CPU and on a GPU, and how to set it up.
-WORKLOADS: dict[str, tuple[int, int, Callable[[int, str], Contenders]]] = {
-    "diagonal": (20_000, 200_000, partial(integral, "diagonal")),
-    "full": (4_000, 40_000, partial(integral, "full")),
-    "shared": (20_000, 50_000, partial(integral, "diagonal", functions=(8,))),
-    "local attention": (20_000, 200_000, local_attention),
-    "search": (200_000, 1_000_000, search),
+CLOUD = 20_000, 200_000
+ROWS = {
+    "diagonal": Row(integral, CLOUD),
+    "full": Row(partial(integral, kernel="full"), (4_000, 40_000)),
+    "shared": Row(partial(integral, functions=(8,)), (20_000, 50_000)),
+    "local attention": Row(local_attention, CLOUD),
+    "search": Row(workloads.search, (200_000, 1_000_000), shows_all_peers=True),
+    "GINO step": Row(workloads.gino_step, CLOUD, shows_all_peers=True),
+    "airfoil": Row(integral, airfoil),
+    "airfoil, attention": Row(local_attention, airfoil),
+    "surface": Row(integral, torus),
+    "64 meshes": Row(integral, small_meshes),
+    "64 meshes, attention": Row(local_attention, small_meshes),
+    "odd widths": Row(partial(integral, widths=(37, 23, 19)), CLOUD),
+    "odd widths, attention": Row(partial(local_attention, channels=44), CLOUD),
+    "inference": Row(partial(integral, train=False), CLOUD),
+    "AVX2 alone": Row(integral, CLOUD),
 }
 
-if __name__ == "__main__":
+
+def report(name: str, device: str, repeats: int, limits: Work) -> None:
+    """A line for the fastest peer, or for each."""
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    set_up, geometry, shows_all_peers = ROWS[name]
+    if not callable(geometry):
+        geometry = partial(cloud, geometry[device == "cuda"])
+    contenders, edges, work = set_up(geometry, device)
+    seconds = median_seconds(contenders, repeats, device)
+    ours = seconds.pop("pygno")
+
+    def cells(name: str, seconds: float) -> str:
+        return f"{seconds:.3g} | {extra_bytes(contenders[name], device) / 1e6:,.0f}"
+
+    shares = {"FMA": work.operations / limits.operations, "bandwidth": work.bytes / limits.bytes}
+    limit = max(shares, key=shares.__getitem__)
+    left = (
+        f"{name} | {edges / 1e6:.3g} | {cells('pygno', ours)} | {work.operations / 1e9:.3g} "
+        f"| {work.bytes / 1e9:.2g} | {100 * shares[limit] / ours:.0f} % of {limit}"
+    )
+    peers = sorted(seconds, key=seconds.__getitem__)
+    for peer in peers if shows_all_peers else peers[:1]:
+        print(f"| {left} | {peer} | {cells(peer, seconds[peer])} | {seconds[peer] / ours:.1f} |")
+        left = " | " * 6
+    if not peers:
+        print(f"| {left} | none is installed | | | |")
+    sys.stdout.flush()
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--no-header", action="store_true")
     arguments = parser.parse_args()
-    device = arguments.device
-    print(describe_machine(device), HEADER, sep="\n\n")
+    device, repeats = arguments.device, arguments.repeats
+    limits = machine_limits(device)
+    if not arguments.no_header:
+        peaks = f"{limits.operations / 1e9:,.0f} GFLOP/s and {limits.bytes / 1e9:,.0f} GB/s"
+        print(f"{describe_machine(device)}: {peaks}", HEADER, sep="\n\n", flush=True)
     for name in arguments.only:
-        torch.manual_seed(0)
-        cpu_points, gpu_points, set_up = WORKLOADS[name]
-        compare(
-            name,
-            set_up(gpu_points if device == "cuda" else cpu_points, device),
-            arguments.repeats,
-            device,
-        )
+        if name != "AVX2 alone" or (device == "cpu" and instruction_set() == "avx2"):
+            report(name, device, repeats, limits)
+        elif device == "cpu" and instruction_set() == "avx512":
+            lowered = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+            options = ["--only", name, "--repeats", str(repeats), "--no-header"]
+            subprocess.run(
+                [sys.executable, __file__, *options], env=os.environ | lowered, check=True
+            )
+
+
+if __name__ == "__main__":
+    main()
