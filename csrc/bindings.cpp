@@ -1,48 +1,8 @@
-// Turns tensors into the structs of kernels.h. Every back end is a module with these functions.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/array.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
-#include "kernels.h"
-
-namespace nb = nanobind;
+// The functions that every back end has.
+#include "arguments.h"
 
 namespace pygno {
 namespace {
-
-template <class T>
-using Array = nb::ndarray<T, nb::c_contig>;
-template <class T>
-using Optional = std::optional<Array<T>>;
-
-template <class T>
-T* data(const Optional<T>& array) {
-  return array ? array->data() : nullptr;
-}
-
-template <class T>
-int64_t extent(const Array<T>& array, size_t axis) {
-  return static_cast<int64_t>(array.shape(axis));
-}
-
-// Each tuple lists the members of its struct in order, less the sizes that the arrays carry.
-
-using GraphArgs = std::tuple<Array<int64_t>, Array<int64_t>, bool>;
-
-Graph unpack(const GraphArgs& args) {
-  const auto& [ptr, index, consecutive] = args;
-  return {ptr.data(), index.data(), consecutive, 0, extent(ptr, 0) - 1};
-}
-
-using BallsArgs = std::tuple<Array<double>, Array<double>, Optional<double>, double>;
-
-Balls unpack(const BallsArgs& args) {
-  const auto& [source, query, period, radius] = args;
-  return {source.data(), query.data(), data(period), static_cast<int>(source.shape(1)), radius};
-}
 
 using PointsArgs = std::tuple<Array<int64_t>, Array<int64_t>>;
 
@@ -61,16 +21,6 @@ CellList unpack(const CellListArgs& args) {
 template <class T>
 Messages<T> unpack(const GraphArgs& graph, const Array<T>& x) {
   return {unpack(graph), x.data(), extent(x, 1), extent(x, 2)};
-}
-
-using QuadratureArgs = std::tuple<GraphArgs, BallsArgs, Array<double>, int, Optional<double>>;
-
-Quadrature unpack(const QuadratureArgs& args) {
-  const auto& [graph, balls, quad_weight, kind, table] = args;
-  return {unpack(graph),
-          unpack(balls),
-          quad_weight.data(),
-          {static_cast<Mollifier::Kind>(kind), data(table)}};
 }
 
 template <class T>
@@ -116,53 +66,6 @@ Gradients<T> unpack(const GradientsArgs<T>& args) {
 }
 
 template <class T>
-using AttentionArgs = std::tuple<QuadratureArgs, Optional<int64_t>, Array<T>, Array<T>>;
-
-template <class T>
-Attention<T> unpack(const AttentionArgs<T>& args) {
-  const auto& [quadrature, order, query, source] = args;
-  const int channels = static_cast<int>(source.shape(2) / 2);
-  const int terms = static_cast<int>(query.shape(2)) - channels;
-  if (terms > max_terms) throw std::invalid_argument("too many position terms");
-  return {unpack(quadrature), data(order),      query.data(), source.data(), extent(source, 0),
-          extent(source, 1),  extent(query, 1), channels,     terms};
-}
-
-template <class T>
-using AttendedArgs = std::tuple<Array<T>, Array<T>>;
-
-template <class T>
-Attended<T> unpack(const AttendedArgs<T>& args) {
-  const auto& [mean, normalizer] = args;
-  return {mean.data(), reinterpret_cast<Normalizer<T>*>(normalizer.data())};
-}
-
-template <class T>
-using AttentionGradientsArgs =
-    std::tuple<Array<T>, Array<T>, Optional<double>, Optional<double>, Optional<double>>;
-
-template <class T>
-AttentionGradients<T> unpack(const AttentionGradientsArgs<T>& args) {
-  const auto& [query, source, source_pos, query_pos, quad_weight] = args;
-  return {static_cast<int>(source.shape(0)),
-          query.data(),
-          source.data(),
-          data(source_pos),
-          data(query_pos),
-          data(quad_weight)};
-}
-
-// Binds a function of N arguments, none of which may be converted: results would go to a copy.
-template <size_t N, class Function, class... Args>
-void bind(nb::module_& module, const char* name, Function function, Args... args) {
-  if constexpr (N == 0) {
-    module.def(name, function, args..., nb::call_guard<nb::gil_scoped_release>());
-  } else {
-    bind<N - 1>(module, name, function, args..., nb::arg().noconvert().none());
-  }
-}
-
-template <class T>
 void bind_typed(nb::module_& module) {
   bind<4>(module, "row_sum",
           [](const GraphArgs& graph, const Array<T>& x, const Optional<T>& weight,
@@ -185,15 +88,6 @@ void bind_typed(nb::module_& module) {
         integrate_backward<T>(unpack<T>(integral, first_row, extent(grad_out, 0)), grad_out.data(),
                               data(mean), unpack<T>(gradients), data(out));
       });
-  bind<2>(module, "attend", [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out) {
-    attend(unpack<T>(attention), unpack<T>(out));
-  });
-  bind<4>(module, "attend_backward",
-          [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out, const Array<T>& grad,
-             const AttentionGradientsArgs<T>& gradients) {
-            attend_backward(unpack<T>(attention), unpack<T>(out), grad.data(),
-                            unpack<T>(gradients));
-          });
 }
 
 }  // namespace

@@ -78,6 +78,7 @@ struct Quadrature {
   Balls balls;
   const double* quad_weight;  // [sources]
   Mollifier mollifier;
+  int64_t sources;
 
   // The mollifier on an edge whose ends are this far apart; zero outside the ball.
   PYGNO_SHARED Profile profile(double squared_distance) const {
@@ -191,9 +192,8 @@ struct Normalizer {
 template <class T>
 struct Attention {
   Quadrature quadrature;
-  const int64_t* order;  // [queries], in which the CPU takes the rows
-  const T* query;        // [heads, queries, channels + terms]
-  const T* source;       // [heads, sources, 2 * channels]: a key and then a value
+  const T* query;   // [heads, queries, channels + terms]
+  const T* source;  // [heads, sources, 2 * channels]: a key and then a value
   int64_t heads, sources, queries;
   int channels, terms;
 
@@ -214,15 +214,13 @@ struct Attended {
   Normalizer<T>* normalizer;  // [heads, queries]
 };
 
-// As in Gradients, the arrays of the sources come in `parts`.
 template <class T>
 struct AttentionGradients {
-  int parts;
   T *query, *source;
   double *source_pos, *query_pos, *quad_weight;  // optional, all or none
 };
 
-// `out` must be zero, which stands for no edges.
+// GPU only. `out` must be zero, which stands for no edges.
 template <class T>
 void attend(const Attention<T>& attention, const Attended<T>& out);
 
@@ -230,23 +228,36 @@ template <class T>
 void attend_backward(const Attention<T>& attention, const Attended<T>& out, const T* grad_mean,
                      const AttentionGradients<T>& gradients);
 
-// Affine maps of many narrow rows. CPU only ------------------------------------------------------
-
+// The same with the affine maps around it, whose biases are their last rows. The heads come in
+// groups, and only one group's keys and values exist at a time.
 template <class T>
-struct Dense {
-  T* data;
-  int64_t rows, columns;
-
-  T* operator[](int64_t row) const { return data + row * columns; }
+struct AttentionLayer {
+  Quadrature quadrature;
+  const T *source_x, *query_x;  // [functions, points, inputs]
+  const T* source_map;          // [groups, inputs + 1, heads * 2 * channels]
+  const T* query_map;           // [groups, inputs + 1, heads * (channels + terms)]
+  const T* out_map;             // [groups, heads * (channels + terms), outputs]
+  T* keys;                      // scratch, [sources, stride]: whole vectors for one group
+  int64_t functions, groups, queries, stride;
+  int heads, channels, terms, inputs, outputs;
 };
 
-// out = x map, or out += that. If the map has one more row than x has columns, it is a bias.
+// Zeros to add to. As in Gradients, all but the inputs and the queries' places come in `parts`.
 template <class T>
-void tall_product(Dense<T> x, Dense<T> map, bool add, Dense<T> out);
+struct LayerGradients {
+  int parts;
+  T *source_x, *query_x, *source_map, *query_map, *out_map;
+  T* keys;                                       // scratch, which need not be zero
+  double *source_pos, *query_pos, *quad_weight;  // optional, all or none
+};
 
-// Each row of `sums` gets one thread's share of the gradient of a map with a bias.
+// CPU only. Adds to `out`. `kept` must be zero, and is laid out as the backward pass wants it.
 template <class T>
-void tall_gradient(Dense<T> x, Dense<T> grad, Dense<T> sums);
+void attend_layer(const AttentionLayer<T>& layer, const Attended<T>& kept, T* out);
+
+template <class T>
+void attend_layer_backward(const AttentionLayer<T>& layer, const Attended<T>& kept,
+                           const T* grad_out, const LayerGradients<T>& gradients);
 
 // Set-up -----------------------------------------------------------------------------------------
 

@@ -1,24 +1,58 @@
 // The entry point of one back end, and the functions that only it has. bindings.cpp has the rest.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/vector.h>
-
-#include "kernels.h"
+#include "arguments.h"
 
 namespace pygno {
 
-void bind_kernels(nanobind::module_& module);
+void bind_kernels(nb::module_& module);
 
 namespace {
 
 #ifdef PYGNO_GPU
+template <class T>
+using AttentionArgs = std::tuple<QuadratureArgs, Array<T>, Array<T>>;
+
+template <class T>
+Attention<T> unpack(const AttentionArgs<T>& args) {
+  const auto& [quadrature, query, source] = args;
+  const int channels = static_cast<int>(source.shape(2) / 2);
+  const int terms = static_cast<int>(query.shape(2)) - channels;
+  if (terms > max_terms) throw std::invalid_argument("too many position terms");
+  return {unpack(quadrature), query.data(),     source.data(), extent(source, 0),
+          extent(source, 1),  extent(query, 1), channels,      terms};
+}
+
+template <class T>
+using AttentionGradientsArgs =
+    std::tuple<Array<T>, Array<T>, Optional<double>, Optional<double>, Optional<double>>;
+
+template <class T>
+AttentionGradients<T> unpack(const AttentionGradientsArgs<T>& args) {
+  const auto& [query, source, source_pos, query_pos, quad_weight] = args;
+  return {query.data(), source.data(), data(source_pos), data(query_pos), data(quad_weight)};
+}
+
+template <class T>
+void bind_attention(nb::module_& module) {
+  bind<2>(module, "attend", [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out) {
+    attend(unpack<T>(attention), unpack<T>(out));
+  });
+  bind<4>(module, "attend_backward",
+          [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out, const Array<T>& grad,
+             const AttentionGradientsArgs<T>& gradients) {
+            attend_backward(unpack<T>(attention), unpack<T>(out), grad.data(),
+                            unpack<T>(gradients));
+          });
+}
+
 template <class T>
 bool fits(int device, const std::vector<int>& widths, int64_t channels, int contraction) {
   const auto mlp = make_mlp<T>(nullptr, widths);
   return integral_fits(device, mlp, channels, static_cast<Contraction>(contraction));
 }
 
-void bind_own(nanobind::module_& module) {
+void bind_own(nb::module_& module) {
+  bind_attention<float>(module);
+  bind_attention<double>(module);
   module.def("use_stream", use_stream);
   module.def("check_device", check_device);
   module.def("fits_float32", fits<float>);
@@ -26,29 +60,71 @@ void bind_own(nanobind::module_& module) {
 }
 #else
 template <class T>
-void bind_tall(nanobind::module_& module) {
-  using Array = const nanobind::ndarray<T, nanobind::c_contig, nanobind::ndim<2> >&;
-  static constexpr auto dense = [](Array array) {
-    return Dense<T>{array.data(), array.shape_ptr()[0], array.shape_ptr()[1]};
-  };
-  const auto exact = nanobind::arg().noconvert();
-  const nanobind::call_guard<nanobind::gil_scoped_release> unlocked;
-  module.def(
-      "tall_product",
-      [](Array x, Array map, bool add, Array out) {
-        tall_product(dense(x), dense(map), add, dense(out));
-      },
-      exact, exact, exact, exact, unlocked);
-  module.def(
-      "tall_gradient",
-      [](Array x, Array grad, Array sums) { tall_gradient(dense(x), dense(grad), dense(sums)); },
-      exact, exact, exact, unlocked);
+using LayerArgs =
+    std::tuple<QuadratureArgs, Array<T>, Array<T>, Array<T>, Array<T>, Array<T>, Array<T>, int>;
+
+template <class T>
+AttentionLayer<T> unpack(const LayerArgs<T>& args) {
+  const auto& [quadrature, source_x, query_x, source_map, query_map, out_map, keys, heads] = args;
+  const int channels = static_cast<int>(source_map.shape(2)) / (2 * heads);
+  const int terms = static_cast<int>(query_map.shape(2)) / heads - channels;
+  if (terms > max_terms) throw std::invalid_argument("too many position terms");
+  return {unpack(quadrature),
+          source_x.data(),
+          query_x.data(),
+          source_map.data(),
+          query_map.data(),
+          out_map.data(),
+          keys.data(),
+          extent(query_x, 0),
+          extent(out_map, 0),
+          extent(query_x, 1),
+          extent(keys, 1),
+          heads,
+          channels,
+          terms,
+          static_cast<int>(query_x.shape(2)),
+          static_cast<int>(out_map.shape(2))};
 }
 
-void bind_own(nanobind::module_& module) {
+template <class T>
+using LayerGradientsArgs = std::tuple<Array<T>, Array<T>, Array<T>, Array<T>, Array<T>, Array<T>,
+                                      Optional<double>, Optional<double>, Optional<double>>;
+
+template <class T>
+LayerGradients<T> unpack(const LayerGradientsArgs<T>& args) {
+  const auto& [source_x, query_x, source_map, query_map, out_map, keys, source_pos, query_pos,
+               quad_weight] = args;
+  return {static_cast<int>(keys.shape(0)),
+          source_x.data(),
+          query_x.data(),
+          source_map.data(),
+          query_map.data(),
+          out_map.data(),
+          keys.data(),
+          data(source_pos),
+          data(query_pos),
+          data(quad_weight)};
+}
+
+template <class T>
+void bind_attention(nb::module_& module) {
+  bind<3>(module, "attend_layer",
+          [](const LayerArgs<T>& layer, const AttendedArgs<T>& kept, const Array<T>& out) {
+            attend_layer(unpack<T>(layer), unpack<T>(kept), out.data());
+          });
+  bind<4>(module, "attend_layer_backward",
+          [](const LayerArgs<T>& layer, const AttendedArgs<T>& kept, const Array<T>& grad,
+             const LayerGradientsArgs<T>& gradients) {
+            attend_layer_backward(unpack<T>(layer), unpack<T>(kept), grad.data(),
+                                  unpack<T>(gradients));
+          });
+}
+
+void bind_own(nb::module_& module) {
   module.def("use_torch_threads", use_torch_threads);
-  bind_tall<float>(module);
-  bind_tall<double>(module);
+  bind_attention<float>(module);
+  bind_attention<double>(module);
 }
 #endif
 

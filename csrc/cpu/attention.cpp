@@ -1,162 +1,190 @@
-// Local attention with an online softmax. The backward pass computes the scores again.
-#include "chain_rule.h"
-#include "run.h"
-#include "threads.h"
+// Local attention with its maps. Keys and values lie in the layout's order, and queries exist for a
+// tile of rows at a time. The backward pass computes both again.
+#include "affine.h"
+#include "attention_rows.h"
 
 namespace pygno {
 namespace {
 
-// Calls task(part, turns) on runs of `attention.order` that have about as many edges each.
-template <class T, class Task>
-void parallel_turns(const Attention<T>& attention, int parts, Task task) {
-  const int64_t* ptr = attention.quadrature.graph.ptr;
-  std::vector<int64_t> edges(attention.queries + 1);
-  for (int64_t k = 0; k < attention.queries; ++k) {
-    edges[k + 1] = edges[k] + ptr[attention.order[k] + 1] - ptr[attention.order[k]];
+// One group of heads on one function.
+template <class T>
+class Pass {
+ public:
+  Pass(const AttentionLayer<T>& layer, const Layout& layout, int64_t function, int64_t group)
+      : layer_(layer),
+        layout_(layout),
+        function_(function),
+        group_(group),
+        width_(layer.heads * (layer.channels + layer.terms)),
+        source_map_(map(layer.source_map, layer.inputs, layer.heads * 2 * layer.channels, true)),
+        query_map_(map(layer.query_map, layer.inputs, width_, true)),
+        out_map_(map(layer.out_map, width_, layer.outputs, false)) {
+    const int parts = threads_for(sources() * source_map_.size(), 1 << 18);
+    for_each_source_tile(parts, [&](int64_t, int64_t first, int rows, RowTile<T>& x, RowTile<T>&) {
+      source_map_.apply(x.view(), rows, {layer.keys + first * layer.stride, layer.stride});
+    });
   }
-  parallel_rows(Graph{edges.data(), nullptr, false, 0, attention.queries}, parts, task);
-}
 
-// Calls task(row) for each turn. The rows are scattered in memory, so their edges and their data
-// are fetched ahead, from `arrays` that are laid out like the queries.
-template <class T, class Task>
-void for_each_turn(const Attention<T>& attention, const Graph& turns, const Attended<T>& out,
-                   std::initializer_list<const T*> arrays, Task task) {
-  const Graph& graph = attention.quadrature.graph;
-  const Balls& balls = attention.quadrature.balls;
-  for (int64_t k = turns.begin; k < turns.end; ++k) {
-    if (k + 2 < turns.end) {
-      const int64_t next = attention.order[k + 1], edge = graph.ptr[next];
-      prefetch(graph.ptr + attention.order[k + 2], 1);
-      prefetch(graph.index + edge, std::min<int64_t>(run_edges, graph.ptr[next + 1] - edge) + 7);
-      prefetch(balls.query_pos + next * balls.dim, 1);
-      for (int64_t head = 0; head < attention.heads; ++head) {
-        prefetch(out.normalizer + head * attention.queries + next, 1);
-        for (const T* array : arrays) {
-          prefetch(array + attention.at_query(head, next), attention.width() + 15);
+  void forward(const Attended<T>& kept, T* out) {
+    layout_.parallel_turns(
+        threads_for(edge_count(layer_.quadrature.graph), 1024), [&](int64_t, Turns turns) {
+          AttentionRows<T> attention(layer_, layout_);
+          RowTile<T> result(layer_.outputs);
+          for_each_query_tile(turns, [&](Turns tile, auto row, RowTile<T>&, RowTile<T>& query) {
+            const int rows = static_cast<int>(tile.size());
+            for (int r = 0; r < rows; ++r) {
+              fetch_ahead(tile[r], out, nullptr);
+              attention.forward(tile[r], query[r], at_turn(kept, tile[r]));
+            }
+            out_map_.apply({at_turn(kept, tile[0]).mean, width_}, rows, result.view());
+            result.add_into(out + function_ * layer_.queries * layer_.outputs, rows, row);
+          });
+        });
+  }
+
+  void backward(const Attended<T>& kept, const T* grad_out, const LayerGradients<T>& gradients) {
+    layout_.parallel_turns(gradients.parts, [&](int64_t part, Turns turns) {
+      const LayerGradients<T> own = own_copy(gradients, part);
+      std::fill_n(own.keys, sources() * layer_.stride, T{0});
+      AttentionRows<T> attention(layer_, layout_);
+      RowTile<T> grad(layer_.outputs), grad_mean(width_), grad_query(width_), grad_x(layer_.inputs);
+      for_each_query_tile(turns, [&](Turns tile, auto row, RowTile<T>& x, RowTile<T>& query) {
+        const int rows = static_cast<int>(tile.size());
+        const View<T> mean{at_turn(kept, tile[0]).mean, width_};
+        grad.gather(grad_out + function_ * layer_.queries * layer_.outputs, rows, row);
+        out_map_.backward(mean, grad.view(), rows, grad_mean.view(), own.out_map);
+        for (int r = 0; r < rows; ++r) {
+          fetch_ahead(tile[r], gradients.query_x, grad_out);
+          std::fill_n(grad_query[r], width_, T{0});
+          attention.backward(tile[r], query[r], at_turn(kept, tile[r]), grad_mean[r], grad_query[r],
+                             own);
         }
+        query_map_.backward(x.view(), grad_query.view(), rows, grad_x.view(), own.query_map);
+        grad_x.add_into(own.query_x, rows, row);
+      });
+    });
+    for_each_source_tile(gradients.parts, [&](int64_t part, int64_t first, int rows, RowTile<T>& x,
+                                              RowTile<T>& grad_x) {
+      const View<T> sum{gradients.keys + first * layer_.stride, layer_.stride};
+      for (int p = 1; p < gradients.parts; ++p) {
+        add_scaled(sum.data, T{1}, sum[p * sources()], rows * sum.stride);
       }
+      const LayerGradients<T> own = own_copy(gradients, part);
+      source_map_.backward(x.view(), sum, rows, grad_x.view(), own.source_map);
+      grad_x.add_into(own.source_x, rows, [&](int r) { return layout_.source_in(first + r); });
+    });
+  }
+
+ private:
+  int64_t sources() const { return layer_.quadrature.sources; }
+
+  Affine<T> map(const T* matrices, int inputs, int outputs, bool has_bias) const {
+    return {matrices + group_ * (inputs + has_bias) * outputs, inputs, outputs, has_bias};
+  }
+
+  // Calls task(part, first slot, rows, their inputs, a spare tile as wide).
+  template <class Task>
+  void for_each_source_tile(int parts, Task task) const {
+    const T* inputs = layer_.source_x + function_ * sources() * layer_.inputs;
+    parallel(parts, [&](int64_t part) {
+      RowTile<T> x(layer_.inputs), spare(layer_.inputs);
+      const int64_t end = sources() * (part + 1) / parts;
+      for (int64_t first = sources() * part / parts; first < end; first += tile_rows) {
+        const int rows = static_cast<int>(std::min<int64_t>(tile_rows, end - first));
+        for (int64_t slot = first + rows; slot < std::min(end, first + 2 * rows); ++slot) {
+          prefetch(inputs + layout_.source_in(slot) * layer_.inputs, layer_.inputs);
+        }
+        x.gather(inputs, rows, [&](int r) { return layout_.source_in(first + r); });
+        task(part, first, rows, x, spare);
+      }
+    });
+  }
+
+  // Calls task(some turns, the function from their places to their rows, inputs, queries).
+  template <class Task>
+  void for_each_query_tile(Turns turns, Task task) {
+    RowTile<T> x(layer_.inputs), query(width_);
+    for (size_t first = 0; first < turns.size(); first += tile_rows) {
+      const int rows = static_cast<int>(std::min<size_t>(tile_rows, turns.size() - first));
+      const Turns tile = turns.subspan(first, rows);
+      const auto row = [=](int r) { return tile[r].row; };
+      x.gather(layer_.query_x + function_ * layer_.queries * layer_.inputs, rows, row);
+      query_map_.apply(x.view(), rows, query.view());
+      task(tile, row, x, query);
     }
-    task(attention.order[k]);
   }
-}
 
-// The same gradients, with each pointer moved to the copy that belongs to `part`.
-template <class T>
-AttentionGradients<T> own_copy(AttentionGradients<T> gradients, const Attention<T>& attention,
-                               int64_t part) {
-  gradients.source += attention.at_source(part * attention.heads, 0);
-  if (gradients.source_pos) {
-    gradients.source_pos += part * attention.sources * attention.quadrature.balls.dim;
-    gradients.quad_weight += part * attention.sources;
+  // Rows are scattered in memory. So while one is worked on, these are fetched: the edges of the
+  // next but one, the row of `result` that it will add to, and the inputs of its like in the next
+  // tile.
+  [[gnu::always_inline]] void fetch_ahead(const Turn& turn, const T* result,
+                                          const T* grad_out) const {
+    const int64_t left = &layout_.turns.back() - &turn, first = function_ * layer_.queries;
+    const int64_t later = first + (&turn)[std::min<int64_t>(left, tile_rows)].row;
+    const int width = grad_out ? layer_.inputs : layer_.outputs;
+    layout_.prefetch_turn((&turn)[std::min<int64_t>(left, 2)]);
+    prefetch(result + (first + turn.row) * width, width);
+    prefetch(layer_.query_x + later * layer_.inputs, layer_.inputs);
+    if (grad_out) prefetch(grad_out + later * layer_.outputs, layer_.outputs);
   }
-  return gradients;
-}
 
-// The derivatives of the loss in a run's coefficients and position terms, summed over the heads.
-template <class T>
-struct GeometryDeltas {
-  double coefficient[run_edges] = {};
-  typename Run<T>::PerEdge term[max_terms];
+  // What is kept goes by pass and then by turn.
+  Attended<T> at_turn(const Attended<T>& kept, const Turn& turn) const {
+    const int64_t pass = function_ * layer_.groups + group_;
+    const int64_t k = pass * layer_.queries + (&turn - layout_.turns.data());
+    return {kept.mean + k * width_, kept.normalizer + k * layer_.heads};
+  }
 
-  void pull_back(const Attention<T>& attention, const Run<T>& run, int64_t row,
-                 const AttentionGradients<T>& gradients) {
-    const Quadrature& quadrature = attention.quadrature;
-    const int dim = quadrature.balls.dim;
-    for (int e = 0; e < run.size; ++e) {
-      const double squared = quadrature.balls.squared_distance(run.source[e], row);
-      if (!quadrature.balls.contains(squared)) continue;
-      const auto offset_delta = [&](int axis) {
-        return attention.terms ? term[axis][e] + 2 * run.term[axis][e] * term[dim][e] : 0;
-      };
-      pull_back_edge(quadrature, run.source[e], row, quadrature.profile(squared), coefficient[e], 1,
-                     offset_delta, gradients, [](double* to, double value) { *to += value; });
+  // The same gradients, with each pointer moved to what belongs to this pass and to `part`.
+  LayerGradients<T> own_copy(LayerGradients<T> gradients, int64_t part) const {
+    const int64_t matrix = part * layer_.groups + group_;
+    gradients.source_x += function_ * sources() * layer_.inputs;
+    gradients.query_x += function_ * layer_.queries * layer_.inputs;
+    gradients.source_map += matrix * source_map_.size();
+    gradients.query_map += matrix * query_map_.size();
+    gradients.out_map += matrix * out_map_.size();
+    gradients.keys += part * sources() * layer_.stride;
+    if (gradients.source_pos) {
+      gradients.source_pos += part * sources() * layer_.quadrature.balls.dim;
+      gradients.quad_weight += part * sources();
     }
-    *this = {};
+    return gradients;
   }
+
+  const AttentionLayer<T>& layer_;
+  const Layout& layout_;
+  const int64_t function_, group_;
+  const int width_;  // of a query, over all heads of the group
+  Affine<T> source_map_, query_map_, out_map_;
 };
+
+template <class T, class Task>
+void for_each_pass(const AttentionLayer<T>& layer, Task task) {
+  const Layout layout(layer.quadrature, sizeof(T) * layer.stride);
+  for (int64_t function = 0; function < layer.functions; ++function) {
+    for (int64_t group = 0; group < layer.groups; ++group)
+      task(Pass<T>(layer, layout, function, group));
+  }
+}
 
 }  // namespace
 
 template <class T>
-void attend(const Attention<T>& attention, const Attended<T>& out) {
-  const Graph& graph = attention.quadrature.graph;
-  parallel_turns(attention, threads_for(edge_count(graph), 1024), [&](int64_t, const Graph& turns) {
-    Run<T> run(attention);
-    typename Run<T>::PerEdge score, share;
-    for_each_turn(attention, turns, out, {attention.query, out.mean}, [&](int64_t row) {
-      for (int64_t edge = graph.ptr[row]; run.advance(row, edge, false);) {
-        for (int64_t head = 0; head < attention.heads; ++head) {
-          const int64_t at = attention.at_query(head, row);
-          const T* keys = attention.source + attention.at_source(head, 0);
-          Normalizer<T>& normalizer = out.normalizer[head * attention.queries + row];
-          run.dots(attention.query + at, keys, score);
-          const T shift = run.shift(score), total = run.exponentials(score, shift, 1, share);
-          const Merger<T> merger = merge(normalizer, {shift, total});
-          normalizer = merger.normalizer;
-          run.gather(share, keys + attention.channels, merger.kept, merger.added, out.mean + at);
-        }
-      }
-    });
-  });
+void attend_layer(const AttentionLayer<T>& layer, const Attended<T>& kept, T* out) {
+  for_each_pass(layer, [&](Pass<T> pass) { pass.forward(kept, out); });
 }
 
 template <class T>
-void attend_backward(const Attention<T>& attention, const Attended<T>& out, const T* grad_mean,
-                     const AttentionGradients<T>& gradients) {
-  const Graph& graph = attention.quadrature.graph;
-  const int channels = attention.channels;
-  const bool geometry = gradients.source_pos;
-  parallel_turns(attention, gradients.parts, [&](int64_t part, const Graph& turns) {
-    const AttentionGradients<T> own = own_copy(gradients, attention, part);
-    Run<T> run(attention);
-    GeometryDeltas<T> deltas;
-    typename Run<T>::PerEdge score, share, excess, delta;
-
-    const auto backward = [&](int64_t head, int64_t row) {
-      const Normalizer<T> normalizer = out.normalizer[head * attention.queries + row];
-      if (normalizer.total == 0) return;
-      const int64_t at = attention.at_query(head, row), first = attention.at_source(head, 0);
-      const T *query = attention.query + at, *grad = grad_mean + at,
-              *keys = attention.source + first;
-      const T average = dot(grad, out.mean + at, attention.width());
-      run.dots(query, keys, score);
-      run.exponentials(score, normalizer.shift, 1 / normalizer.total, share);
-      run.dots(grad, keys + channels, excess);
-      for (int e = 0; e < run.size; e += lanes<T>) {
-        store(&excess[e], excess.from(e) - average);
-        store(&delta[e], static_cast<T>(ln_2) * share.from(e) * excess.from(e));
-      }
-      run.gather(delta, keys, 1, 1, own.query + at);
-      run.scatter(delta, query, own.source + first);
-      run.scatter(share, grad, own.source + first + channels);
-      if (!geometry) return;
-      for (int e = 0; e < run.size; ++e) {
-        deltas.coefficient[e] +=
-            excess[e] * share_per_weight(score[e], run.mantissa[e], run.exponent[e], normalizer);
-      }
-      for (int k = 0; k < attention.terms; ++k) {
-        add_scaled(deltas.term[k].at, query[channels + k], delta.at, run.size);
-        add_scaled(deltas.term[k].at, grad[channels + k], share.at, run.size);
-      }
-    };
-
-    const auto arrays =
-        std::initializer_list<const T*>{attention.query, out.mean, grad_mean, own.query};
-    for_each_turn(attention, turns, out, arrays, [&](int64_t row) {
-      for (int64_t edge = graph.ptr[row]; run.advance(row, edge, geometry);) {
-        for (int64_t head = 0; head < attention.heads; ++head) backward(head, row);
-        if (geometry) deltas.pull_back(attention, run, row, own);
-      }
-    });
-  });
+void attend_layer_backward(const AttentionLayer<T>& layer, const Attended<T>& kept,
+                           const T* grad_out, const LayerGradients<T>& gradients) {
+  for_each_pass(layer, [&](Pass<T> pass) { pass.backward(kept, grad_out, gradients); });
 }
 
-template void attend(const Attention<float>&, const Attended<float>&);
-template void attend(const Attention<double>&, const Attended<double>&);
-template void attend_backward(const Attention<float>&, const Attended<float>&, const float*,
-                              const AttentionGradients<float>&);
-template void attend_backward(const Attention<double>&, const Attended<double>&, const double*,
-                              const AttentionGradients<double>&);
+template void attend_layer(const AttentionLayer<float>&, const Attended<float>&, float*);
+template void attend_layer(const AttentionLayer<double>&, const Attended<double>&, double*);
+template void attend_layer_backward(const AttentionLayer<float>&, const Attended<float>&,
+                                    const float*, const LayerGradients<float>&);
+template void attend_layer_backward(const AttentionLayer<double>&, const Attended<double>&,
+                                    const double*, const LayerGradients<double>&);
 
 }  // namespace pygno

@@ -4,11 +4,10 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <numeric>
-#include <utility>
 #include <vector>
 
-#include "cells.h"
+#include "adjacent.h"
+#include "radix_sort.h"
 #include "simd.h"
 
 namespace pygno {
@@ -17,27 +16,36 @@ namespace pygno {
 // lies. Only pairs within rounding of the ball's edge need the float64 test.
 class Candidates {
  public:
-  Candidates(const Balls& balls, const CellList& list)
-      : balls_(balls), list_(list), query_(balls.dim) {}
+  struct Entry {
+    int64_t source, place;  // its number, and where it is in the list
+  };
+
+  // `sorted_pos` holds the sources' coordinates in the order of the list.
+  Candidates(const Balls& balls, const CellList& list, const double* sorted_pos)
+      : balls_(balls), list_(list), sorted_pos_(sorted_pos), adjacent_(list), query_(balls.dim) {}
 
   // Collects the sources around the cell `key`, which holds the query `anchor`. Sorting them once
   // here sorts the row of every query in the cell.
   void collect(int64_t key, int64_t anchor, bool sorted) {
-    index_.clear();
-    for_each_adjacent_range(list_, key, [&](int64_t begin, int64_t end) {
-      index_.insert(index_.end(), list_.sources.index + begin, list_.sources.index + end);
+    entries_.clear();
+    adjacent_.for_each(key, [&](int64_t begin, int64_t end) {
+      const size_t size = entries_.size();
+      entries_.resize(size + end - begin);
+      for (int64_t k = begin; k < end; ++k)
+        entries_[size + k - begin] = {list_.sources.index[k], k};
     });
     if (sorted) sort();
     anchor_ = anchor;
-    size_ = std::ssize(index_);
+    size_ = std::ssize(entries_);
     stride_ = (size_ + word - 1) / word * word;
     coordinates_.resize(stride_ * balls_.dim);
-    const Balls balls = balls_;
+    Balls balls = balls_;
+    balls.source_pos = sorted_pos_;
     const double inverse_length = balls.inverse_length();
     for (int axis = 0; axis < balls.dim; ++axis) {
       float* to = coordinates_.data() + axis * stride_;
       for (int64_t k = 0; k < size_; ++k) {
-        to[k] = static_cast<float>(balls.offset(index_[k], anchor, axis) * inverse_length);
+        to[k] = static_cast<float>(balls.offset(entries_[k].place, anchor, axis) * inverse_length);
       }
     }
   }
@@ -56,10 +64,10 @@ class Candidates {
         outside |= lanes_below(outer, squared[v]) << v * lanes<float>;
       }
       const uint64_t real = ~uint64_t{0} >> std::max<int64_t>(first + word - size_, 0);
-      const int64_t* sources = index_.data() + first;
+      const Entry* sources = entries_.data() + first;
       for (uint64_t unsure = real & ~(inside | outside); unsure; unsure &= unsure - 1) {
         const int k = std::countr_zero(unsure);
-        inside |= uint64_t{balls_.contains(balls_.squared_distance(sources[k], query))} << k;
+        inside |= uint64_t{balls_.contains(balls_.squared_distance(sources[k].source, query))} << k;
       }
       visit(sources, inside & real);
     }
@@ -93,29 +101,23 @@ class Candidates {
     }
   }
 
-  // A radix sort: several times faster than comparisons on a few hundred indices.
   void sort() {
-    if (index_.size() < 48) return std::sort(index_.begin(), index_.end());
-    const auto [low, high] = std::ranges::minmax(index_);
-    const int bits = std::bit_width(static_cast<uint64_t>(high - low));
-    const int passes = (bits + 8) / 9, digit_bits = (bits + passes - 1) / passes;
-    const int64_t digits = int64_t{1} << digit_bits;
-    spare_.resize(index_.size());
-    for (int shift = 0; shift < bits; shift += digit_bits) {
-      const auto digit = [=, low = low](int64_t i) { return (i - low) >> shift & (digits - 1); };
-      int64_t start[1 << 9];
-      std::fill_n(start, digits, 0);
-      for (const int64_t i : index_) ++start[digit(i)];
-      std::exclusive_scan(start, start + digits, start, int64_t{0});
-      for (const int64_t i : index_) spare_[start[digit(i)]++] = i;
-      std::swap(index_, spare_);
+    if (entries_.size() < 48) return void(std::ranges::sort(entries_, {}, &Entry::source));
+    int64_t low = entries_[0].source, high = low;
+    for (const Entry& entry : entries_) {
+      low = std::min(low, entry.source);
+      high = std::max(high, entry.source);
     }
+    const int bits = std::bit_width(static_cast<uint64_t>(high - low));
+    radix_sort(entries_, spare_, bits, [low](const Entry& entry) { return entry.source - low; });
   }
 
   const Balls& balls_;
   const CellList& list_;
+  const double* sorted_pos_;
+  AdjacentRanges adjacent_;
   int64_t anchor_ = 0, size_ = 0, stride_ = 0;
-  std::vector<int64_t> index_, spare_;
+  std::vector<Entry> entries_, spare_;
   std::vector<float> coordinates_, query_;  // [dim, stride] and [dim]
 };
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "matrix.h"
+#include "spans.h"
 #include "tile.h"
 
 namespace pygno {
@@ -22,47 +23,59 @@ class ChannelwiseContraction {
         stride_(streams * width_) {}
 
   void forward(const Tile<T>& tile, View<T> kernel, T* out) const {
+    const int64_t width = width_;
     tile.for_each_run([&](int first, int last) {
       T* row = out + (tile.query[first] - first_row_) * stride_;
-      for (int64_t start = 0; start < width_; start += channels_) {
-        for (int64_t c = 0; c < channels_; c += lanes<T>) {
-          Vec<T> sum{};
+      for (int64_t start = 0; start < width; start += channels_) {
+        for_each_span<T>(channels_, [&](auto span) {
+          Vec<T> sum[span.vectors] = {};
           for (int e = first; e < last; ++e) {
-            const Vec<T> f = load(features_ + tile.source[e] * width_ + start + c, channels_ - c);
-            sum += tile.coefficient[e] * entries(kernel[e], c) * f;
+            const T* f = features_ + tile.source[e] * width + start;
+            for (int v = 0; v < span.vectors; ++v) {
+              sum[v] += tile.coefficient[e] * entries(kernel[e], span, v) * span.load(f, v);
+            }
           }
-          add_to(row + start + c, sum, channels_ - c);
-        }
+          for (int v = 0; v < span.vectors; ++v) span.add(row + start, v, sum[v]);
+        });
       }
     });
   }
 
   void backward(const Tile<T>& tile, View<T> kernel, View<T> delta, const T* grad_out,
                 T* grad_features, T* sensitivity, T*) const {
-    for (int e = 0; e < tile.size; ++e) {
-      const T* grad = grad_out + (tile.query[e] - first_row_) * stride_;
-      const int64_t source = tile.source[e] * width_;
-      Vec<T> total{};
-      for (int64_t c = 0; c < channels_; c += lanes<T>) {
-        const int64_t rest = channels_ - c;
-        const Vec<T> k = entries(kernel[e], c), weighted = tile.coefficient[e] * k;
-        Vec<T> overlap{};
-        for (int64_t column = c; column < width_; column += channels_) {
-          const Vec<T> g = load(grad + column, rest);
-          overlap += g * load(features_ + source + column, rest);
-          if (grad_features) add_to(grad_features + source + column, weighted * g, rest);
+    const int64_t width = width_, channels = channels_;
+    T total[tile_edges] = {};  // the derivative in c, or for a scalar in c * k
+    for_each_span<T>(channels, [&](auto span) {
+      for (int e = 0; e < tile.size; ++e) {
+        const T* grad = grad_out + (tile.query[e] - first_row_) * stride_;
+        const T *f = features_ + tile.source[e] * width, c = tile.coefficient[e];
+        Vec<T> weighted[span.vectors], overlap[span.vectors] = {}, sum{};
+        for (int v = 0; v < span.vectors; ++v) weighted[v] = c * entries(kernel[e], span, v);
+        for (int64_t start = 0; start < width; start += channels) {
+          for (int v = 0; v < span.vectors; ++v) {
+            const Vec<T> g = span.load(grad + start, v);
+            overlap[v] += g * span.load(f + start, v);
+            if (grad_features)
+              span.add(grad_features + (f - features_) + start, v, weighted[v] * g);
+          }
         }
-        if (!Scalar) store(delta[e] + c, tile.coefficient[e] * overlap);
-        total += Scalar ? overlap : k * overlap;
+        for (int v = 0; v < span.vectors; ++v) {
+          if (!Scalar) span.padded().store(delta[e], v, c * overlap[v]);
+          if (Scalar || sensitivity)
+            sum += (Scalar ? splat<T>(1) : entries(kernel[e], span, v)) * overlap[v];
+        }
+        if (Scalar || sensitivity) total[e] += sum_lanes<T>(sum);
       }
-      if (Scalar) delta[e][0] = tile.coefficient[e] * sum_lanes<T>(total);
-      if (sensitivity) sensitivity[e] = (Scalar ? kernel[e][0] : 1) * sum_lanes<T>(total);
+    });
+    for (int e = 0; (Scalar || sensitivity) && e < tile.size; ++e) {
+      if (Scalar) delta[e][0] = tile.coefficient[e] * total[e];
+      if (sensitivity) sensitivity[e] = (Scalar ? kernel[e][0] : 1) * total[e];
     }
   }
 
  private:
-  static Vec<T> entries(const T* kernel, int64_t c) {
-    return Scalar ? splat(kernel[0]) : load(kernel + c);
+  static Vec<T> entries(const T* kernel, auto span, int v) {
+    return Scalar ? splat(kernel[0]) : span.padded().load(kernel, v);
   }
 
   const T* features_;
@@ -112,8 +125,12 @@ class OuterContraction {
         const T* grad = grad_out + block(tile.query[first], b);
         transpose(grad, hidden_, channels_, grad_transposed_.view().at(b * channels_));
         if (!grad_features && !sensitivity) continue;
-        grad_.assign(grad, hidden_ + 1, channels_);
-        product<Product::assign>(kernel.at(first), grad_.view(), pulled_.view().at(first),
+        View<T> padded_grad{const_cast<T*>(grad), channels_};
+        if (channels_ % lanes<T>) {
+          grad_.assign(grad, hidden_ + 1, channels_);
+          padded_grad = grad_.view();
+        }
+        product<Product::assign>(kernel.at(first), padded_grad, pulled_.view().at(first),
                                  last - first, hidden_ + 1, channels_);
         for (int e = first; e < last; ++e) {
           const int64_t source = tile.source[e] * width_ + b * channels_;

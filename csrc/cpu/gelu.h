@@ -15,7 +15,7 @@ template <bool KeepSlopes, class T>
   Rows<T> a, exponent, t;
   for (int r = 0; r < interleaved; ++r) {
     const Vec<T> magnitude = Vec<T>(Bits<T>(load(values[r])) & ~Bits<T>(-zero));
-    a[r] = magnitude < limit ? magnitude : limit;
+    a[r] = smaller(magnitude, limit);
     exponent[r] = -half_log2_e * a[r] * a[r];
     t[r] = T{4} / (T{4} + a[r]);
   }
@@ -26,7 +26,7 @@ template <bool KeepSlopes, class T>
     const Vec<T> x = load(values[r]), tail = gaussian[r] * ratio[r];
     density[r] = density_at_zero * gaussian[r];
     const Vec<T> left_slope = tail - a[r] * density[r];
-    store(values[r], (x < zero ? zero : x) - a[r] * tail);
+    store(values[r], larger(zero, x) - a[r] * tail);
     if (KeepSlopes) store(slopes[r], x < zero ? left_slope : T{1} - left_slope);
   }
   return density;

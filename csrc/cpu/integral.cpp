@@ -2,7 +2,6 @@
 #include "chain_rule.h"
 #include "contractions.h"
 #include "jet_mlp.h"
-#include "threads.h"
 
 namespace pygno {
 namespace {
@@ -18,6 +17,13 @@ int64_t stream_width(const Integral<T>& integral) {
   const bool outer = integral.contraction == Contraction::outer;
   return integral.functions * integral.channels *
          (outer ? integral.mlp.width[integral.mlp.layers] + 1 : 1);
+}
+
+// What a pass reads of one source: its place, its weight and its values.
+template <class T>
+int64_t source_bytes(const Integral<T>& integral) {
+  const int64_t term = integral.source_term ? integral.mlp.width[1] : 0;
+  return 32 + sizeof(T) * (integral.functions * integral.channels + term);
 }
 
 // Calls task(mlp, contraction) with the objects that implement the integral.
@@ -52,6 +58,18 @@ Gradients<T> own_copy(Gradients<T> gradients, const Integral<T>& integral, int64
   return gradients;
 }
 
+template <int Dim>
+[[gnu::flatten]] double total_weight(const Quadrature quadrature, int64_t row) {
+  const Ball<Dim> ball(quadrature, row);
+  double total = 0, q;
+  for (int64_t edge = quadrature.graph.ptr[row]; edge < quadrature.graph.ptr[row + 1]; ++edge) {
+    const int64_t i = quadrature.graph.source(row, edge);
+    if (!ball.measure(i, q, [](int, double) {})) continue;
+    total += quadrature.quad_weight[i] * quadrature.mollifier(q).value;
+  }
+  return total;
+}
+
 }  // namespace
 
 void normalizing_scale(const Quadrature& quadrature, int order, double* scale) {
@@ -62,12 +80,9 @@ void normalizing_scale(const Quadrature& quadrature, int order, double* scale) {
       jets.normalizing_scale(quadrature, row, scale + row * jets.streams);
     });
   }
-  for_each_row(graph, 16, [&](int64_t row) {
-    double total = 0;
-    for (int64_t edge = graph.ptr[row]; edge < graph.ptr[row + 1]; ++edge) {
-      total += quadrature.weight(graph.source(row, edge), row);
-    }
-    scale[row] = scale_for(total);
+  with_dim(quadrature.balls, [&](auto dim) {
+    for_each_row(graph, 16,
+                 [&](int64_t row) { scale[row] = scale_for(total_weight<dim>(quadrature, row)); });
   });
 }
 
@@ -75,9 +90,10 @@ template <class T>
 void integrate(const Integral<T>& integral, T* out) {
   const Graph& graph = integral.quadrature.graph;
   const int parts = threads_for(edge_count(graph), 4 * tile_edges);
-  parallel_rows(graph, parts, [&](int64_t, const Graph& rows) {
+  const Layout layout(integral.quadrature, source_bytes(integral));
+  layout.parallel_turns(parts, [&](int64_t, Turns rows) {
     with_parts(integral, false, [&](auto& mlp, auto contraction) {
-      for (Tile<T> tile(integral, rows, mlp.capacity); tile.advance();) {
+      for (Tile<T> tile(integral, layout, rows, mlp.input(), mlp.capacity); tile.advance();) {
         tile.prefetch_sources(integral.features);
         mlp.forward(tile);
         for (int s = 0; s < streams_of(integral); ++s) {
@@ -91,11 +107,12 @@ void integrate(const Integral<T>& integral, T* out) {
 template <class T>
 void integrate_backward(const Integral<T>& integral, const T* grad_out, const double* mean,
                         const Gradients<T>& gradients, T* out) {
-  parallel_rows(integral.quadrature.graph, gradients.parts, [&](int64_t part, const Graph& rows) {
+  const Layout layout(integral.quadrature, source_bytes(integral));
+  layout.parallel_turns(gradients.parts, [&](int64_t part, Turns rows) {
     const Gradients<T> own = own_copy(gradients, integral, part);
     with_parts(integral, true, [&](auto& mlp, auto contraction) {
       T sensitivity[tile_edges];
-      for (Tile<T> tile(integral, rows, mlp.capacity); tile.advance();) {
+      for (Tile<T> tile(integral, layout, rows, mlp.input(), mlp.capacity); tile.advance();) {
         tile.prefetch_sources(integral.features);
         tile.prefetch_sources(own.features);
         mlp.forward(tile);

@@ -16,7 +16,7 @@ class JetMlp : public Layers<T> {
   static constexpr int capacity = tile_edges / 4;
 
   JetMlp(const Integral<T>& integral, bool with_backward)
-      : Layers<T>(integral, capacity * jet_streams(integral.mlp.width[0], integral.order),
+      : Layers<T>(integral, capacity, capacity * jet_streams(integral.mlp.width[0], integral.order),
                   with_backward),
         jets_(mlp_.width[0], integral.order),
         rows_(capacity * jets_.streams),
@@ -36,7 +36,6 @@ class JetMlp : public Layers<T> {
   View<T> output_delta(int stream) { return output_delta_.view().at(stream * capacity); }
 
   void forward(const Tile<T>& tile) {
-    this->set_offsets(tile);
     for (int level = 1; level <= mlp_.layers; ++level) {
       const bool activated = this->is_activated(level);
       this->apply(level - 1, tile, rows_, (activated ? inputs_ : values_)[level].view());

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "simd.h"
+#include "shuffles.h"
 
 namespace pygno {
 
@@ -48,8 +48,17 @@ class Matrix {
 // Writes the transpose of a dense [rows, columns] array.
 template <class T>
 void transpose(const T* from, int64_t rows, int64_t columns, View<T> to) {
+  const int64_t tall = rows / lanes<T> * lanes<T>, wide = columns / lanes<T> * lanes<T>;
+  for (int64_t r = 0; r < tall; r += lanes<T>) {
+    for (int64_t c = 0; c < wide; c += lanes<T>) {
+      Vec<T> square[lanes<T>];
+      for (int k = 0; k < lanes<T>; ++k) square[k] = load(from + (r + k) * columns + c);
+      transpose_square<T>(square);
+      for (int k = 0; k < lanes<T>; ++k) store(to[c + k] + r, square[k]);
+    }
+  }
   for (int64_t c = 0; c < columns; ++c) {
-    for (int64_t r = 0; r < rows; ++r) to[c][r] = from[r * columns + c];
+    for (int64_t r = c < wide ? tall : 0; r < rows; ++r) to[c][r] = from[r * columns + c];
   }
 }
 

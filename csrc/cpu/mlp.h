@@ -15,16 +15,20 @@ namespace pygno {
 template <class T>
 class Layers {
  public:
+  // Where the tile puts its scaled offsets.
+  View<T> input() { return values_.front().view(); }
+
   // The gradient of the scaled offsets, after a backward pass for that of the geometry.
   View<T> input_delta() { return deltas_.front().view(); }
 
  protected:
-  Layers(const Integral<T>& integral, int rows, bool with_backward)
+  Layers(const Integral<T>& integral, int edges, int rows, bool with_backward)
       : integral_(integral), mlp_(integral.mlp), with_backward_(with_backward) {
     for (int level = 0; level <= mlp_.layers; ++level) {
       values_.emplace_back(rows, mlp_.width[level] + 1);
       if (with_backward) deltas_.emplace_back(rows, mlp_.width[level]);
     }
+    for (int e = 0; e < edges; ++e) values_[0][e][mlp_.width[0]] = 1;
     for (int l = 0; l < mlp_.layers; ++l) {
       const int in = mlp_.width[l], out = mlp_.width[l + 1];
       const T* matrix = mlp_.parameters + mlp_.start(l);
@@ -35,19 +39,6 @@ class Layers {
 
   bool is_activated(int level) const {
     return level < mlp_.layers || integral_.contraction == Contraction::outer;
-  }
-
-  void set_offsets(const Tile<T>& tile) {
-    const Balls& balls = integral_.quadrature.balls;
-    const double inverse_length = balls.inverse_length();
-    for (int e = 0; e < tile.size; ++e) {
-      T* input = values_[0][e];
-      for (int axis = 0; axis < balls.dim; ++axis) {
-        input[axis] =
-            static_cast<T>(balls.offset(tile.source[e], tile.query[e], axis) * inverse_length);
-      }
-      input[balls.dim] = 1;
-    }
   }
 
   void apply(int l, const Tile<T>& tile, int rows, View<T> out) {
@@ -99,7 +90,7 @@ class TileMlp : public Layers<T> {
   static constexpr int capacity = tile_edges;
 
   TileMlp(const Integral<T>& integral, bool with_backward)
-      : Layers<T>(integral, capacity, with_backward) {}
+      : Layers<T>(integral, capacity, capacity, with_backward) {}
 
   View<T> output(int /* stream */) { return values_.back().view(); }
 
@@ -108,7 +99,6 @@ class TileMlp : public Layers<T> {
   View<T> output_delta(int /* stream */) { return deltas_.back().view(); }
 
   void forward(const Tile<T>& tile) {
-    this->set_offsets(tile);
     for (int l = 0; l < mlp_.layers; ++l) {
       this->apply(l, tile, tile.size, values_[l + 1].view());
       if (!this->is_activated(l + 1)) break;

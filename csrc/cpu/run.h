@@ -1,8 +1,12 @@
 // Up to 64 edges of one query, for attention. Whatever is known of each edge lies along the lanes.
 #pragma once
 
+#include "ball.h"
+#include "layout.h"
 #include "polynomials.h"
+#include "shuffles.h"
 #include "softmax.h"
+#include "spans.h"
 
 namespace pygno {
 
@@ -19,35 +23,36 @@ class Run {
   };
 
   int size = 0;
-  int64_t source[run_edges];
+  const int64_t* source = nullptr;
   PerEdge mantissa, exponent, term[max_terms];
 
-  explicit Run(const Attention<T>& attention) : attention_(attention) {}
+  Run(const AttentionLayer<T>& layer, const Layout& layout)
+      : layout_(layout), channels_(layer.channels), terms_(layer.terms), stride_(layer.stride) {}
 
-  // Takes the row's next edges, and says whether there were any. Those without weight, and those
-  // that fill the last vector, get a zero mantissa and read the data of one that counts.
-  bool advance(int64_t row, int64_t& edge, bool read_weightless) {
-    const Graph graph = attention_.quadrature.graph;
-    while (edge < graph.ptr[row + 1]) {
-      size = static_cast<int>(std::min<int64_t>(run_edges, graph.ptr[row + 1] - edge));
+  // Takes the next edges off the turn, and says whether there were any. Those without weight, and
+  // those that fill the last vector, get a zero mantissa and read the data of one that counts.
+  bool advance(Turn& turn, bool read_weightless) {
+    while (turn.first < turn.last) {
+      size = static_cast<int>(std::min<int64_t>(run_edges, turn.last - turn.first));
       const int edges = padded<T>(size);
-      std::copy_n(graph.index + edge, size, source);
-      std::fill(source + size, source + edges, source[0]);
-      edge += size;
+      source = layout_.quadrature.graph.index + turn.first;
+      for (int e = 0, last = size - 1; e < edges; ++e)
+        slot_[e] = layout_.slot_of(source[std::min(e, last)]);
+      turn.first += size;
       double squared[run_edges];
-      measure(row, edges, squared);
+      with_dim(layout_.quadrature.balls, [&](auto dim) { measure<dim>(turn.row, edges, squared); });
       weigh(edges, squared);
 
-      const double limit = attention_.quadrature.balls.radius * attention_.quadrature.balls.radius;
+      const double limit = layout_.quadrature.balls.radius * layout_.quadrature.balls.radius;
       const auto counts = [&](int e) {
         return read_weightless ? !(squared[e] > limit) : mantissa[e] != 0;
       };
       int first = 0;
       while (first < size && !counts(first)) ++first;
       if (first == size) continue;
-      const int64_t stride = attention_.at_source(0, 1), stand_in = source[first];
+      const int64_t stride = stride_, stand_in = slot_[first];
       for (int e = 0; e < edges; ++e) {
-        const int64_t own = source[e];
+        const int64_t own = slot_[e];
         start_[e] = (counts(e) ? own : stand_in) * stride;
       }
       return true;
@@ -56,26 +61,36 @@ class Run {
   }
 
   // out[e] = vector . (the source's channels in `array`, terms). Here and below, `array` begins at
-  // source 0. Not inlined, so that the backward pass gets the same bits as the forward pass.
+  // slot 0. Not inlined, so that the backward pass gets the same bits as the forward pass.
   [[gnu::noinline]] void dots(const T* vector, const T* array, PerEdge& out) const {
-    const T* slope = vector + attention_.channels;
-    for (int e = 0; e < size; e += lanes<T>) {
-      Vec<T> sum{};
-      for_each_vector([&](int c, auto count) {
-        const Vec<T> left = load(vector + c, count);
-        sum += sum_each<T>([&](int k) { return left * load(array + start_[k] + c, count); }, e);
-      });
-      for (int k = 0; k < attention_.terms; ++k) sum += slope[k] * term[k].from(e);
-      store(&out[e], sum);
-    }
+    const T* slope = vector + channels_;
+    const int size = this->size, terms = terms_;
+    for_each_span<T>(run_edges, [&](auto span) {
+      if (span.first >= size) return;
+      Vec<T> sum[span.vectors] = {};
+      for (int k = 0; k < terms; ++k) {
+        for (int v = 0; v < span.vectors; ++v) sum[v] += slope[k] * span.load(term[k].at, v);
+      }
+      for (int v = 0; v < span.vectors; ++v) span.store(out.at, v, sum[v]);
+    });
+    for_each_span<T>(channels_, [&](auto span) {
+      Vec<T> left[span.vectors];
+      for (int v = 0; v < span.vectors; ++v) left[v] = span.load(vector, v);
+      const auto products = [&](int e) {
+        Vec<T> sum = left[0] * span.load(array + start_[e], 0);
+        for (int v = 1; v < span.vectors; ++v) sum += left[v] * span.load(array + start_[e], v);
+        return sum;
+      };
+      for (int e = 0; e < size; e += lanes<T>)
+        store(&out[e], out.from(e) + sum_each<T>(products, e));
+    });
   }
 
   // The shift that brings the largest of the edges' weighted exponentials near to one.
   T shift(const PerEdge& score) const {
     Vec<T> largest = splat(-T(INFINITY));
     for (int e = 0; e < size; e += lanes<T>) {
-      const Vec<T> power = score.from(e) + exponent.from(e);
-      largest = power > largest ? power : largest;
+      largest = larger(score.from(e) + exponent.from(e), largest);
     }
     T result = largest[0];
     for (int lane = 1; lane < lanes<T>; ++lane) result = std::max(result, largest[lane]);
@@ -91,7 +106,7 @@ class Run {
       Rows<T> power;
       for (int r = 0, e = first; r < interleaved; ++r, e += lanes<T>) {
         power[r] = shifted_score(score.from(e), exponent.from(e), shift);
-        power[r] = power[r] < least ? least : power[r];
+        power[r] = larger(least, power[r]);
       }
       const Rows<T> exponential = power_of_two<T>(power);
       for (int r = 0, e = first; r < interleaved && e < size; ++r, e += lanes<T>) {
@@ -105,61 +120,80 @@ class Run {
 
   // to = kept * to + added * the sum over the edges of share[e] * (channels in `array`, terms).
   void gather(const PerEdge& share, const T* array, T kept, T added, T* to) const {
-    for_each_vector([&](int c, auto count) {
-      constexpr int chains = std::min(4, lanes<T>);
-      Vec<T> sum[chains] = {};
+    for_each_span<T>(channels_, [&](auto span) {
+      constexpr int chains = std::min(8 / span.vectors, lanes<T>);
+      Vec<T> sum[chains][span.vectors] = {};
       for (int e = 0; e < size; e += chains) {
         for (int k = 0; k < chains; ++k) {
-          sum[k] += share[e + k] * load(array + start_[e + k] + c, count);
+          const T* row = array + start_[e + k];
+          for (int v = 0; v < span.vectors; ++v) sum[k][v] += share[e + k] * span.load(row, v);
         }
       }
-      for (int k = 1; k < chains; ++k) sum[0] += sum[k];
-      store(to + c, kept * load(to + c, count) + added * sum[0], count);
+      for (int v = 0; v < span.vectors; ++v) {
+        for (int k = 1; k < chains; ++k) sum[0][v] += sum[k][v];
+        span.store(to, v, kept * span.load(to, v) + added * sum[0][v]);
+      }
     });
-    to += attention_.channels;
-    for (int k = 0; k < attention_.terms; ++k) {
+    to += channels_;
+    for (int k = 0; k < terms_; ++k) {
       to[k] = kept * to[k] + added * dot(share.at, term[k].at, padded<T>(size));
     }
   }
 
   // Adds share[e] * vector to each source's channels in `array`.
   void scatter(const PerEdge& share, const T* vector, T* array) const {
-    for_each_vector([&](int c, auto count) {
-      const Vec<T> added = load(vector + c, count);
-      for (int e = 0; e < size; ++e) add_to(array + start_[e] + c, share[e] * added, count);
+    for_each_span<T>(channels_, [&](auto span) {
+      Vec<T> added[span.vectors];
+      for (int v = 0; v < span.vectors; ++v) added[v] = span.load(vector, v);
+      for (int e = 0; e < size; ++e) {
+        T *row = array + start_[e], factor = share[e];
+        for (int v = 0; v < span.vectors; ++v) span.add(row, v, factor * added[v]);
+      }
     });
   }
 
  private:
-  // The position terms and the squared distances, an axis at a time so that they vectorise.
+  // The position terms and the squared distances.
+  template <int Dim>
   void measure(int64_t row, int edges, double* squared) {
-    const Balls balls = attention_.quadrature.balls;
+    const Balls balls = layout_.quadrature.balls;
+    const int dim = Dim ? Dim : balls.dim, step = terms_ > 0;
     const double scale = balls.inverse_length(), limit = balls.radius * balls.radius;
-    for (int axis = 0; axis < balls.dim; ++axis) {
-      PerEdge& scaled = term[attention_.terms ? axis : 0];
-      for (int e = 0; e < edges; ++e) {
-        const double offset = balls.offset(source[e], row, axis);
-        squared[e] = axis ? squared[e] + offset * offset : offset * offset;
-        scaled[e] = static_cast<T>(offset * scale);
+    const auto put = [&](int k, int e, Vec<double> value) {
+      for (int lane = 0; lane < lanes<double>; ++lane)
+        term[k * step][e + lane] = static_cast<T>(value[lane]);
+    };
+    Vec<double> largest{};
+    for (int e = 0; e < edges; e += lanes<double>) {
+      Vec<double> sum{};
+      for (int axis = 0; axis < dim; ++axis) {
+        const Vec<double> offset = each_lane<double>([&](int k) {
+                                     return Dim ? balls.source_pos[slot_[e + k] * Dim + axis]
+                                                : balls.offset(slot_[e + k], row, axis);
+                                   }) -
+                                   (Dim ? balls.query_pos[row * Dim + axis] : 0);
+        sum += offset * offset;
+        put(axis, e, offset * scale);
       }
+      put(dim, e, sum * scale * scale);
+      store(squared + e, sum);
+      largest = larger(sum, largest);
     }
-    int near_edge = 0;
-    PerEdge& scaled = term[attention_.terms ? balls.dim : 0];
-    for (int e = 0; e < edges; ++e) {
-      scaled[e] = static_cast<T>(squared[e] * scale * scale);
-      near_edge += std::fabs(squared[e] - limit) < 1e-12 * limit;
-    }
+    bool near_edge = false;
+    for (int lane = 0; lane < lanes<double>; ++lane)
+      near_edge |= largest[lane] > surely_inside * limit;
     // There the rounding of the sum decides, so it must be the one that all back ends use.
-    for (int e = 0; near_edge && e < edges; ++e)
-      squared[e] = balls.squared_distance(source[e], row);
+    for (int e = 0; near_edge && e < size; ++e) {
+      if (squared[e] > surely_inside * limit) squared[e] = balls.squared_distance(slot_[e], row);
+    }
     std::fill(squared + size, squared + edges, INFINITY);
   }
 
   void weigh(int edges, const double* squared) {
     double weight[run_edges];
-    const Quadrature quadrature = attention_.quadrature;
+    const Quadrature quadrature = layout_.quadrature;
     for (int e = 0; e < edges; ++e) {
-      const double own = quadrature.quad_weight[source[e]];
+      const double own = quadrature.quad_weight[slot_[e]];
       weight[e] = quadrature.balls.contains(squared[e]) ? own : 0;
     }
     if (quadrature.mollifier.kind != Mollifier::none) {
@@ -172,18 +206,10 @@ class Run {
     }
   }
 
-  // Calls task(first channel, count). For a whole vector the count is known at compile time.
-  template <class Task>
-  [[gnu::always_inline]] void for_each_vector(Task task) const {
-    const int channels = attention_.channels;
-    int c = 0;
-    for (; c + lanes<T> <= channels; c += lanes<T>)
-      task(c, std::integral_constant<int, lanes<T>>());
-    if (c < channels) task(c, (channels - c) % lanes<T>);
-  }
-
-  const Attention<T>& attention_;
-  int64_t start_[run_edges];
+  const Layout& layout_;
+  const int channels_, terms_;
+  const int64_t stride_;
+  int64_t slot_[run_edges], start_[run_edges];
 };
 
 }  // namespace pygno

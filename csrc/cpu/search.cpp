@@ -1,5 +1,6 @@
 // The radius search: one pass counts each query's neighbours, and a second lists them.
 #include <atomic>
+#include <memory>
 
 #include "candidates.h"
 #include "threads.h"
@@ -11,17 +12,31 @@
 namespace pygno {
 namespace {
 
-// Calls task(candidates, query) for the queries, cell by cell, for as long as go_on() holds.
-// Threads take chunks as they come free, because cells differ greatly in cost. The queries come in
-// no order of their own, so their entries in `per_query` are fetched ahead.
+// In this order the candidates of a cell are a few runs of memory.
+std::unique_ptr<double[]> sorted_positions(const Balls& balls, const SortedPoints& sources) {
+  std::unique_ptr<double[]> pos(new double[sources.size * balls.dim]);
+  const int parts = threads_for(sources.size, 1 << 13);
+  parallel(parts, [&](int64_t part) {
+    for (int64_t k = sources.size * part / parts; k < sources.size * (part + 1) / parts; ++k) {
+      const double* from = balls.source_pos + sources.index[k] * balls.dim;
+      for (int axis = 0; axis < balls.dim; ++axis) pos[k * balls.dim + axis] = from[axis];
+    }
+  });
+  return pos;
+}
+
+// Calls task(candidates, query, a query soon to come) for the queries, cell by cell, for as long as
+// go_on() holds. Threads take chunks as they come free, because cells differ greatly in cost. The
+// queries come in no order of their own, so their entries in `per_query` are fetched ahead.
 template <class Task, class GoOn>
 void for_each_query(const Balls& balls, const CellList& list, bool sorted, const int64_t* per_query,
                     Task task, GoOn go_on) {
   constexpr int64_t chunk = 256;
   const SortedPoints& queries = list.queries;
+  const auto pos = sorted_positions(balls, list.sources);
   std::atomic<int64_t> next = 0;
   parallel(threads_for(queries.size, chunk), [&](int64_t) {
-    Candidates candidates(balls, list);
+    Candidates candidates(balls, list, pos.get());
     int64_t key = -1;
     for (int64_t first; (first = next.fetch_add(chunk)) < queries.size;) {
       int64_t found = 0;
@@ -33,7 +48,8 @@ void for_each_query(const Balls& balls, const CellList& list, bool sorted, const
           key = queries.key[k];
           candidates.collect(key, queries.index[k], sorted);
         }
-        found += task(candidates, queries.index[k]);
+        found +=
+            task(candidates, queries.index[k], queries.index[std::min(k + 3, queries.size - 1)]);
       }
       if (!go_on(found)) break;
     }
@@ -54,9 +70,9 @@ void ask_for_huge_pages([[maybe_unused]] int64_t* array, [[maybe_unused]] int64_
 
 void count_neighbors(const Balls& balls, const CellList& list, int64_t limit, int64_t* count) {
   std::atomic<int64_t> total = 0;
-  const auto count_row = [&](Candidates& candidates, int64_t row) {
+  const auto count_row = [&](Candidates& candidates, int64_t row, int64_t) {
     int64_t found = 0;
-    candidates.test(row, [&](const int64_t*, uint64_t mask) { found += std::popcount(mask); });
+    candidates.test(row, [&](const auto*, uint64_t mask) { found += std::popcount(mask); });
     return count[row] = found;
   };
   for_each_query(balls, list, false, count, count_row,
@@ -67,11 +83,11 @@ void list_neighbors(const Balls& balls, const CellList& list, const int64_t* ptr
                     int64_t* query) {
   const Graph graph{ptr, source, false, 0, list.queries.size};
   ask_for_huge_pages(source, edge_count(graph));
-  const auto list_row = [&](Candidates& candidates, int64_t row) {
+  const auto list_row = [&](Candidates& candidates, int64_t row, int64_t soon) {
     int64_t* next = source + ptr[row];
-    prefetch(next, std::min<int64_t>(ptr[row + 1] - ptr[row], 256));
-    candidates.test(row, [&](const int64_t* sources, uint64_t mask) {
-      for (; mask; mask &= mask - 1) *next++ = sources[std::countr_zero(mask)];
+    prefetch(source + ptr[soon], std::min<int64_t>(ptr[soon + 1] - ptr[soon], 256) + 7);
+    candidates.test(row, [&](const auto* sources, uint64_t mask) {
+      for (; mask; mask &= mask - 1) *next++ = sources[std::countr_zero(mask)].source;
     });
     return ptr[row + 1] - ptr[row];
   };

@@ -125,28 +125,29 @@ inline T sum_lanes(Vec<T> v) {
   return part[0];
 }
 
-// The sums of adjacent lanes of a, and then those of b.
-template <class T, size_t... Lane>
-[[gnu::always_inline]] inline Vec<T> add_pairs(Vec<T> a, Vec<T> b, std::index_sequence<Lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, 2 * Lane...) +
-         __builtin_shufflevector(a, b, (2 * Lane + 1)...);
-#else
-  return __builtin_shuffle(a, b, Bits<T>{2 * Lane...}) +
-         __builtin_shuffle(a, b, Bits<T>{(2 * Lane + 1)...});
-#endif
+// The vector whose lane k is value(k).
+template <class T, class Value>
+[[gnu::always_inline]] inline Vec<T> each_lane(const Value& value) {
+  return [&]<size_t... Lane>(std::index_sequence<Lane...>) {
+    return Vec<T>{value(Lane)...};
+  }(std::make_index_sequence<lanes<T>>());
 }
 
-// Lane k of the result is the sum of the lanes of vector(first + k).
-template <class T, int Count = lanes<T>, class Vector>
-[[gnu::always_inline]] inline Vec<T> sum_each(const Vector& vector, int first) {
-  if constexpr (Count == 1) {
-    return vector(first);
-  } else {
-    return add_pairs<T>(sum_each<T, Count / 2>(vector, first),
-                        sum_each<T, Count / 2>(vector, first + Count / 2),
-                        std::make_index_sequence<lanes<T>>());
-  }
+// a < b ? a : b in one instruction, which compilers do not find. If a is NaN, that is b.
+template <class V>
+inline V smaller(V a, V b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) return _mm256_min_ps(a, b);
+#endif
+  return a < b ? a : b;
+}
+
+template <class V>
+inline V larger(V a, V b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) return _mm256_max_ps(a, b);
+#endif
+  return a > b ? a : b;
 }
 
 template <class T>

@@ -1,15 +1,16 @@
 // The edges of a graph, a cache-sized tile at a time.
 #pragma once
 
-#include "kernels.h"
-#include "simd.h"
+#include "ball.h"
+#include "layout.h"
+#include "matrix.h"
 
 namespace pygno {
 
 // A multiple of interleaved, and of every block height in matrix.h.
 constexpr int tile_edges = 96;
 
-// Consecutive edges that lie inside their balls. A tile may hold many rows or part of one.
+// Edges that lie inside their balls. A tile may hold many rows or part of one.
 template <class T>
 class Tile {
  public:
@@ -18,37 +19,21 @@ class Tile {
   T coefficient[tile_edges];
   Profile profile[tile_edges];
 
-  Tile(const Integral<T>& integral, const Graph& rows, int capacity)
+  // The scaled offsets go to the first columns of `offsets`, which has `capacity` rows.
+  Tile(const Integral<T>& integral, const Layout& layout, Turns turns, View<T> offsets,
+       int capacity)
       : integral_(integral),
-        rows_(rows),
-        capacity_(capacity),
-        row_(rows.begin),
-        edge_(rows.ptr[rows.begin]) {}
+        layout_(layout),
+        turns_(turns),
+        offsets_(offsets),
+        capacity_(capacity) {}
 
   // Moves on to the next edges, and says whether there were any.
   bool advance() {
-    const Quadrature& quadrature = integral_.quadrature;
-    const int64_t end = rows_.ptr[rows_.end];
-    for (size = 0; size < capacity_ && edge_ < end; ++edge_) {
-      if (!rows_.consecutive && edge_ + tile_edges < end) {
-        const int64_t upcoming = rows_.index[edge_ + tile_edges];
-        prefetch(quadrature.balls.source_pos + upcoming * quadrature.balls.dim, 1);
-        prefetch(quadrature.quad_weight + upcoming, 1);
-      }
-      while (edge_ == rows_.ptr[row_ + 1]) ++row_;
-      const int64_t i = rows_.source(row_, edge_);
-      const double squared = quadrature.balls.squared_distance(i, row_);
-      if (!quadrature.balls.contains(squared)) continue;
-      source[size] = i;
-      query[size] = row_;
-      profile[size] = quadrature.profile(squared);
-      // Jets carry their coefficients themselves.
-      coefficient[size] = integral_.order > 0
-                              ? 1
-                              : static_cast<T>(quadrature.quad_weight[i] * profile[size].value *
-                                               integral_.scale[row_]);
-      ++size;
-    }
+    size = 0;
+    with_dim(integral_.quadrature.balls, [&](auto dim) {
+      while (size < capacity_ && !turns_.empty()) take_from_row<dim>();
+    });
     return size > 0;
   }
 
@@ -69,10 +54,43 @@ class Tile {
   }
 
  private:
+  template <int Dim>
+  [[gnu::flatten]] void take_from_row() {
+    const Quadrature quadrature = layout_.quadrature;
+    const Turn turn = turns_.front();
+    if (taken_ == 0 && turns_.size() > 2) {
+      layout_.prefetch_turn(turns_[2]);
+      prefetch(integral_.scale + turns_[2].row, 1);
+    }
+    const Ball<Dim> ball(quadrature, turn.row);
+    const View<T> offsets = offsets_;
+    const bool is_jet = integral_.order > 0;  // Jets carry their coefficients themselves.
+    const double scale = is_jet ? 0 : integral_.scale[turn.row];
+    int64_t edge = turn.first + taken_;
+    int e = size;
+    for (const int64_t last = std::min(turn.last, edge + capacity_ - e); edge < last; ++edge) {
+      const int64_t i = quadrature.graph.source(turn.row, edge), slot = layout_.slot_of(i);
+      double q;
+      if (!ball.measure(slot, q, [&](int a, double t) { offsets[e][a] = static_cast<T>(t); }))
+        continue;
+      const Profile shape = quadrature.mollifier(q);
+      source[e] = i;
+      query[e] = turn.row;
+      profile[e] = shape;
+      coefficient[e++] =
+          is_jet ? 1 : static_cast<T>(quadrature.quad_weight[slot] * shape.value * scale);
+    }
+    size = e;
+    taken_ = edge < turn.last ? edge - turn.first : 0;
+    if (edge == turn.last) turns_ = turns_.subspan(1);
+  }
+
   const Integral<T>& integral_;
-  Graph rows_;
+  const Layout& layout_;
+  Turns turns_;
+  int64_t taken_ = 0;  // of the first turn's edges
+  View<T> offsets_;
   int capacity_;
-  int64_t row_, edge_;
 };
 
 }  // namespace pygno

@@ -91,9 +91,8 @@ class Model(PositionReader):
         sources = sources_of(data, self.dim, query_pos, query_batch)
         values = input_of(data, self.in_channels, self._dtype) if self.in_channels else None
         least = 0 if self._has_own_points else len(data.pos)
-        nodes = in_pieces(
-            self._lifted, data.pos, values, sources.quad_weight, sources.batch, least=least
-        )
+        batch = None if sources.batch is None else data.batch
+        nodes = in_pieces(self._lifted, data.pos, values, sources.quad_weight, batch, least=least)
         x, points = self._encode(nodes, sources)
         with ranks.alone() if self._has_own_points else nullcontext():
             x, points = self._operate(x, points)

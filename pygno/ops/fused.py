@@ -14,7 +14,7 @@ from pygno.ops.integral import Quadrature
 
 KINDS = ("scalar", "diagonal", "full")  # In the order of Contraction in csrc/kernels.h.
 MAX_LAYERS = 16  # max_layers in csrc/kernels.h
-MOMENT_BYTES, GPU_MOMENT_BYTES = 2**22, 2**27  # for each CPU thread, and for a GPU
+MOMENT_BYTES, GPU_MOMENT_BYTES = 2**21, 2**27  # for each CPU thread, and for a GPU
 
 
 class Operands(NamedTuple):
@@ -147,10 +147,11 @@ def _full_backward(
 ) -> list[Any]:
     hidden, mixing = _split_last_layer(o)
     integral, sums = _core_integral(hidden, scale), _gradient_sums(hidden, needed)
-    grad_mixing = torch.zeros_like(mixing)
+    grad_mixing, spare = torch.zeros_like(mixing), None
     for rows, moments in _moment_blocks(hidden):
         upstream = grad[rows].flatten(0, 1)
-        grad_moments = torch.empty_like(moments)
+        spare = torch.empty_like(moments) if spare is None else spare
+        grad_moments = spare[: len(moments)]
         torch.mm(upstream, mixing.T, out=grad_moments.flatten(0, 1))  # Autocast spares out=.
         native.call(
             "integrate_backward",

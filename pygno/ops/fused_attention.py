@@ -3,23 +3,20 @@
 Queries, keys and values exist for a few heads at a time, and are not kept for the backward pass.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pygno.ops import native
+from pygno.ops import attention_on_cpu, attention_on_gpu, native
 from pygno.ops.geometry import Balls
 from pygno.ops.gradients import add_parts, count_parts, must_repeat
 from pygno.ops.graph import Graph
 from pygno.ops.integral import Quadrature
-from pygno.ops.tall import tall_gradient, tall_product
-from pygno.ops.z_order import z_order
 
 MAX_TERMS = 9  # max_terms in csrc/kernels.h
-# For the keys and values of the heads that run together. Few of them stay in a CPU's cache.
-GROUP_BYTES, GPU_GROUP_BYTES = 2**22, 2**27
 
 
 class Operands(NamedTuple):
@@ -61,6 +58,13 @@ class Operands(NamedTuple):
         """The values and the maps that make the queries, and those that make the sources."""
         return [(self.queried_x, self.query_map), (self.source_x, self.source_map)]
 
+    def group_size(self, functions: int, budget: int) -> int:
+        """The most heads that divide the rest, and whose keys and values fit in so many bytes."""
+        values = functions * len(self.source_pos) * self.source_map.shape[2]
+        most = budget // max(1, values * self.source_x.element_size())
+        heads = len(self.out_map)
+        return max(k for k in range(1, heads + 1) if heads % k == 0 and k <= max(1, most))
+
 
 FEATURES, DIFFERENTIABLE, TENSORS = 5, 8, 10  # How many of the operands come first.
 _SCHEMA = (
@@ -92,16 +96,11 @@ def _zeros(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
     "pygno::attend", mutates_args=(), schema=f"({_SCHEMA}) -> (Tensor, Tensor, Tensor)"
 )
 def attend(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, and each head's mean and normaliser."""
-    o, (out, mean, normalizer) = Operands(*operands), _zeros(*operands)
-    rows = _rows(o)
-    with torch.autocast(out.device.type, enabled=False):
-        for heads, query, source in _groups(o):
-            results = mean[heads], normalizer[heads]
-            native.call("attend", out.device, (*rows, query, source), results)
-        for head_mean, out_map in zip(mean, o.out_map, strict=True):
-            tall_product(head_mean, out_map, out, add=True)
-    return out, mean, normalizer
+    """The output, and the heads' means and normalisers in an order of the core's choice."""
+    o, results = Operands(*operands), _zeros(*operands)
+    with torch.autocast(o.ptr.device.type, enabled=False):
+        _core_for(o).forward(o, *results)
+    return results
 
 
 @torch.library.custom_op(
@@ -112,40 +111,22 @@ def attend(*operands: Any) -> tuple[Tensor, Tensor, Tensor]:
 def attend_backward(*args: Any) -> list[Tensor]:
     """The gradients of the features and maps, and then those of the geometry if asked for."""
     *operands, mean, normalizer, grad, geometry = args
-    o, grad = Operands(*operands), grad.contiguous()
-    rows, parts = _rows(o), count_parts(o.ptr, len(o.source_pos))
-    grads = _feature_gradients(*operands)
+    o, grads = Operands(*operands), _feature_gradients(*operands)
     into = Operands._make([*grads, *operands[FEATURES:]])._replace(
         query_x=None if o.query_x is None else grads[1]
     )
+    parts = count_parts(o.ptr, len(o.source_pos))
     geometry_sums = [
         x.new_zeros(copies, *x.shape) if geometry else None
         for x, copies in [(o.source_pos, parts), (o.query_pos, 1), (o.quad_weight, parts)]
     ]
-    grad_mean, grad_query = (_scratch(o, o.queried_x, o.query_map) for _ in range(2))
-    grad_source = _scratch(o, o.source_x, o.source_map, parts)
     with torch.autocast(grad.device.type, enabled=False):
-        for heads, query, source in _groups(o):
-            members = list(enumerate(range(len(mean))[heads]))
-            for k, head in members:
-                tall_product(grad, o.out_map[head].T, grad_mean[k])
-                into.out_map[head] = tall_gradient(mean[head], grad)[:-1]
-            native.call(
-                "attend_backward",
-                grad.device,
-                (*rows, query, source),
-                (mean[heads], normalizer[heads]),
-                grad_mean,
-                (grad_query.zero_(), grad_source.zero_(), *geometry_sums),
-            )
-            totals = grad_query, *add_parts([grad_source])
-            for (x, maps), (grad_x, grad_maps), total in zip(
-                o.sides, into.sides, totals, strict=True
-            ):
-                for k, head in members:
-                    tall_product(total[k], maps[head, :-1].T, grad_x, add=True)
-                    grad_maps[head] = tall_gradient(x, total[k])
+        _core_for(o).backward(o, (mean, normalizer), grad.contiguous(), into, geometry_sums)
     return grads + (add_parts(geometry_sums) if geometry else [])
+
+
+def _core_for(o: Operands) -> ModuleType:
+    return attention_on_gpu if native.runs_gpu_kernels(o.ptr.device) else attention_on_cpu
 
 
 def _feature_gradients(*args: Any) -> list[Tensor]:
@@ -159,29 +140,3 @@ attend_backward.register_fake(
         + [torch.empty_like(x) for x in args[FEATURES:DIFFERENTIABLE] if args[-1]]
     )
 )
-
-
-def _rows(o: Operands) -> tuple[Any, Tensor | None]:
-    """The quadrature, and for a CPU the order in which to take its rows."""
-    quadrature, on_gpu = o.quadrature, native.runs_gpu_kernels(o.ptr.device)
-    return quadrature.for_core(), None if on_gpu else z_order(quadrature.graph, quadrature.balls)
-
-
-def _groups(o: Operands) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """Some heads with their queries and sources, ``[heads * functions, points, ...]``."""
-    query, source = (_scratch(o, *side) for side in o.sides)
-    for first in range(0, len(o.out_map), len(query)):
-        heads = slice(first, first + len(query))
-        for (x, maps), scratch in zip(o.sides, (query, source), strict=True):
-            for matrix, out in zip(maps[heads], scratch, strict=True):
-                tall_product(x, matrix, out)
-        yield heads, query.flatten(0, 1), source.flatten(0, 1)
-
-
-def _scratch(o: Operands, x: Tensor, maps: Tensor, *copies: int) -> Tensor:
-    """Room for what the maps of one group of heads make of ``x``. All groups have one size."""
-    head_bytes = o.source_x.shape[:2].numel() * o.source_map.shape[2] * o.source_x.element_size()
-    budget = GPU_GROUP_BYTES if native.runs_gpu_kernels(o.ptr.device) else GROUP_BYTES
-    most = min(len(maps), max(1, budget // max(1, head_bytes)))
-    heads = max(k for k in range(1, most + 1) if len(maps) % k == 0)
-    return x.new_empty(*copies, heads, *x.shape[:2], maps.shape[2])

@@ -10,7 +10,6 @@ from training.problems import train
 import pygno
 from pygno.training import batches, evaluate, job, runs
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:.*too coarse")
 
 

@@ -7,7 +7,14 @@ import torch
 
 import pygno
 from pygno.nn import GNOConv, LocalAttention
-from pygno.ops import aggregate, fused_attention, native, segment_softmax, segment_sum
+from pygno.ops import (
+    aggregate,
+    attention_on_cpu,
+    attention_on_gpu,
+    native,
+    segment_softmax,
+    segment_sum,
+)
 
 ROWS = [0, 0, 1, 63, 64, 0, 65, 700, 2, 0, 0, 0, 97, 1, 1, 128, 31, 0]
 
@@ -91,11 +98,29 @@ def test_integral_over_very_uneven_rows(fast_backend, kernel, channels, hidden, 
 )
 def test_attention_over_very_uneven_rows(fast_backend, monkeypatch, heads, width, dtype, scratch):
     monkeypatch.setattr(native, "SCRATCH_BYTES", scratch)
-    for budget in ("GROUP_BYTES", "GPU_GROUP_BYTES"):  # Not all heads fit in one group.
-        monkeypatch.setattr(fused_attention, budget, 250_000 if scratch else 0)
+    for module in (attention_on_cpu, attention_on_gpu):  # Not all heads fit in one group.
+        monkeypatch.setattr(module, "GROUP_BYTES", 250_000 if scratch else 0)
     layer = LocalAttention(heads * width, heads, 3, 0.9, mollifier="quartic").to(dtype)
     layer.key.bias.requires_grad_(False)  # A softmax ignores it, so its gradient is rounding.
     assert_right_on_uneven_rows(layer, dtype)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: GNOConv(40, 40, 2, 0.09, hidden=[3], mollifier="quartic"),
+        lambda: GNOConv(40, 1, 2, 0.09, hidden=[9], kernel="full", period=(1, None)),
+        lambda: LocalAttention(40, 2, 2, 0.09, mollifier="quartic"),
+    ],
+)
+def test_samples_that_overflow_the_cache_and_are_reordered(fast_backend, make):
+    if fast_backend == "emulated":
+        pytest.skip("only the CPU reorders")
+    layer, batch = make().double(), torch.repeat_interleave(torch.tensor([600, 30, 500]))
+    shapes = (2, len(batch), 40), (len(batch), 2), (len(batch),)
+    leaves = [torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    weights = [p for p in layer.parameters() if p.dim() == 2]
+    assert_matches_reference(lambda: layer(*leaves, batch), [*leaves, *weights], 1e-11)
 
 
 def assert_right_on_uneven_rows(layer, dtype):
