@@ -56,6 +56,9 @@ def report(name: str, device: str, repeats: int, limits: Work) -> None:
     if not callable(geometry):
         geometry = partial(cloud, geometry[device == "cuda"])
     contenders, edges, work = set_up(geometry, device)
+    if not shows_all_peers:
+        trial = median_seconds({k: v for k, v in contenders.items() if k != "pygno"}, 1, device)
+        contenders = {k: contenders[k] for k in ("pygno", min(trial, key=trial.__getitem__))}
     seconds = median_seconds(contenders, repeats, device)
     ours = seconds.pop("pygno")
 
@@ -68,11 +71,10 @@ def report(name: str, device: str, repeats: int, limits: Work) -> None:
         f"{name} | {edges / 1e6:.3g} | {cells('pygno', ours)} | {work.operations / 1e9:.3g} "
         f"| {work.bytes / 1e9:.2g} | {100 * shares[limit] / ours:.0f} % of {limit}"
     )
-    peers = sorted(seconds, key=seconds.__getitem__)
-    for peer in peers if shows_all_peers else peers[:1]:
+    for peer in sorted(seconds, key=seconds.__getitem__):
         print(f"| {left} | {peer} | {cells(peer, seconds[peer])} | {seconds[peer] / ours:.1f} |")
         left = " | " * 6
-    if not peers:
+    if not seconds:
         print(f"| {left} | none is installed | | | |")
     sys.stdout.flush()
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from pygno.models.geometry import Geometry
+from pygno.models.pieces import pointwise
 from pygno.nn import GNOConv
 from pygno.nn.field import perceptron
 from pygno.ops.geometry import Period, Points
@@ -29,7 +30,7 @@ class Block(nn.Module):
             values = self.norm(source), nn.functional.layer_norm(x, x.shape[-1:])
         for mixer in self.mixer if isinstance(self.mixer, nn.ModuleList) else [self.mixer]:
             x = x + geometry.apply(mixer, values)
-        return x + self.mlp(x)
+        return pointwise(lambda x: x + self.mlp(x), x)
 
 
 def ball_block(

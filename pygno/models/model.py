@@ -12,7 +12,7 @@ from torch_geometric.data import Data
 from pygno.models.blocks import Block, mlp
 from pygno.models.call import input_of, sources_of
 from pygno.models.geometry import Geometry
-from pygno.models.pieces import in_pieces
+from pygno.models.pieces import in_pieces, joined, pointwise
 from pygno.nn.field import PositionReader
 from pygno.nn.layer import check_choice, check_count, reset_children
 from pygno.ops import ranks
@@ -90,22 +90,23 @@ class Model(PositionReader):
             )
         sources = sources_of(data, self.dim, query_pos, query_batch)
         values = input_of(data, self.in_channels, self._dtype) if self.in_channels else None
-        least = 0 if self._has_own_points else len(data.pos)
         batch = None if sources.batch is None else data.batch
-        nodes = in_pieces(self._lifted, data.pos, values, sources.quad_weight, batch, least=least)
+        nodes = in_pieces(self._lifted, data.pos, values, sources.quad_weight, batch)
         x, points = self._encode(nodes, sources)
         with ranks.alone() if self._has_own_points else nullcontext():
             x, points = self._operate(x, points)
             if self.decoder is None:
-                return self.project(x)
-            if query_pos is None:
+                return pointwise(self.project, x)
+            if query_pos is None and not self._has_own_points:
+                parts = [self._decode(joined([self._query_values(p) for p in nodes]), x, points)]
+            elif query_pos is None:
                 parts = [self._at_nodes(piece, x, points) for piece in nodes]
             else:
                 # Each piece costs a pass over the points, and on a split mesh an exchange.
                 least = len(query_pos) if ranks.is_split() else len(x)
                 answer = partial(self._at_queries, x, points)
                 parts = list(in_pieces(answer, query_pos, query_batch, least=least))
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        return joined(parts)
 
     def _lifted(
         self, pos: Tensor, values: Tensor | None, quad_weight: Tensor, batch: Tensor | None
@@ -115,10 +116,11 @@ class Model(PositionReader):
         return Piece(features, x, Geometry(pos, quad_weight, batch))
 
     def _at_nodes(self, piece: Piece, latent: Tensor, points: Geometry) -> Tensor:
-        if self._has_own_points:
-            points = points.toward(piece.points.pos, piece.points.batch)
-        x = piece.x if self.query_lift is None else self.query_lift(piece.features)
-        return self._decode(x, latent, points)
+        points = points.toward(piece.points.pos, piece.points.batch)
+        return self._decode(self._query_values(piece), latent, points)
+
+    def _query_values(self, piece: Piece) -> Tensor:
+        return piece.x if self.query_lift is None else self.query_lift(piece.features)
 
     def _at_queries(
         self, latent: Tensor, points: Geometry, pos: Tensor, batch: Tensor | None
@@ -129,12 +131,11 @@ class Model(PositionReader):
 
     def _decode(self, x: Tensor, latent: Tensor, points: Geometry) -> Tensor:
         assert self.decoder is not None
-        return self.project(self.decoder(x, points, source=latent))
+        return pointwise(self.project, self.decoder(x, points, source=latent))
 
     def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:
         """The values that the operator starts from, and the points that those lie on."""
-        (whole,) = nodes
-        return whole.x, sources
+        return joined([piece.x for piece in nodes]), sources
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         """From the encoded values to hidden ones, and the points that those lie on."""

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
+from pygno.ops.point_blocks import in_blocks
 from pygno.ops.samples import can_read
 
 # The temporaries of so many points stay in a CPU's cache. A GPU needs more to hide its launches.
@@ -29,6 +30,15 @@ def in_pieces(
         make, runs, *([None] * len(runs) if x is None else x.split(size) for x in others)
     )
     return list(pieces) if torch.is_grad_enabled() else pieces
+
+
+def pointwise(function: Callable[..., Tensor], x: Tensor) -> Tensor:
+    """``function(x)`` for ``[..., n, c]``, which it must treat row by row."""
+    return joined([function(*block) for block in in_blocks(x)])
+
+
+def joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -2)
 
 
 class _Lazy(Generic[Result]):
