@@ -7,7 +7,7 @@ INSTALL := $(PIP) install --constraint constraints.txt
 NATIVE := $(shell find csrc tests/emulator -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WERROR := $(if $(CI),ON,OFF)
 
-.PHONY: install demo test lint format test-sanitizers test-extensions gpu-check benchmark experiment clean
+.PHONY: install demo test lint format docs test-sanitizers test-extensions gpu-check benchmark experiment clean
 
 install: $(VENV)/.installed
 
@@ -21,13 +21,16 @@ test: lint
 lint: install
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
-	$(VENV)/bin/clang-format --dry-run --Werror $(NATIVE)
+	$(VENV)/bin/clang-format --dry-run --Werror $(NATIVE) benchmarks/*.cpp
 	$(VENV)/bin/mypy
 
 format: $(VENV)/.tools
 	$(VENV)/bin/ruff check --fix --select I
 	$(VENV)/bin/ruff format
-	$(VENV)/bin/clang-format -i $(NATIVE)
+	$(VENV)/bin/clang-format -i $(NATIVE) benchmarks/*.cpp
+
+docs: install
+	$(VENV)/bin/python tools/api_reference.py
 
 # The CPU core, and the CUDA kernels on their emulator.
 # Python is not instrumented, so the sanitizer's runtime must be loaded first.
@@ -50,7 +53,7 @@ gpu-check: install
 
 benchmark: install $(VENV)/.extensions
 	$(INSTALL) --group benchmark
-	for name in speed attention laplacian meshes; do $(VENV)/bin/python benchmarks/$$name.py || exit; done
+	for name in speed size attention laplacian meshes; do $(VENV)/bin/python benchmarks/$$name.py || exit; done
 	$(VENV)/bin/python benchmarks/resolution.py
 
 experiment: install

@@ -86,6 +86,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
     names = parser.parse_args().only
     print(describe_machine("cpu"), end="\n\n")
+    thinning_errors()
+    print()
     print(
         "| model | task | points | seconds | peak GB | error | a tenth of them, seconds | ratio |"
     )

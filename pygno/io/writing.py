@@ -37,8 +37,8 @@ def write(path: str | os.PathLike[str], data: Data) -> None:
         MeshError: If the format cannot hold the cells, or the file cannot be made.
 
     Example:
-        >>> mesh.prediction = model(mesh)  # doctest: +SKIP
-        >>> pygno.write("result.vtu", mesh)  # doctest: +SKIP
+        >>> mesh.prediction = model(mesh)
+        >>> pygno.write("result.vtu", mesh)
     """
     check_single(data)
     file = Path(path)

@@ -65,6 +65,9 @@ class Cloud(NamedTuple):
     batch: Tensor
 
 
+_POINT_DIMS = -2, 0, 0, 0  # of the parts of a Cloud
+
+
 class Pool(nn.Module):
     """Merges the points in each cell of a fixed lattice into one, and spreads values back.
 
@@ -137,19 +140,22 @@ class SmoothPool(Pool):
         size, period = per_axis(self.size, dim, "size"), check_period(self.period, dim, None)
         *nodes, means = spread(pos, quad_weight, size, batch, period, accumulation_dtype(x))
         cloud = Cloud((means @ x)[:, 0].movedim(0, -2).to(floating_dtype(x)), *nodes)
-        x, *nodes = joined_clouds([cloud])
-        return Cloud(ranks.own_share(x, -2), *map(ranks.own_share, nodes))
+        return Cloud(*map(ranks.own_share, joined_clouds([cloud]), _POINT_DIMS))
 
 
 def joined_clouds(parts: Sequence[Cloud]) -> Cloud:
     """What a :class:`SmoothPool` gives, from what it gave for parts of the points, on any rank."""
-    if len(parts) == 1 and not ranks.is_split():
-        return parts[0]
-    x, pos, weight, batch = (
-        ranks.joined(torch.cat(pieces, dim), dim)
-        for pieces, dim in zip(zip(*parts, strict=True), (-2, 0, 0, 0), strict=True)
-    )
-    ranks.check_one_sample(batch)
+    cloud = parts[0]
+    if len(parts) > 1:
+        columns = zip(zip(*parts, strict=True), _POINT_DIMS, strict=True)
+        cloud = _without_repeats(*(torch.cat(pieces, dim) for pieces, dim in columns))
+    if not ranks.is_split():
+        return cloud
+    ranks.check_one_sample(cloud.batch)
+    return _without_repeats(*map(ranks.joined, cloud, _POINT_DIMS))
+
+
+def _without_repeats(x: Tensor, pos: Tensor, weight: Tensor, batch: Tensor) -> Cloud:
     node = torch.stack([along.unique(return_inverse=True)[1] for along in pos.unbind(1)], 1)
     nodes = merge(pos, weight, batch, node)
     return Cloud(nodes.mean(x), nodes.common(pos), nodes.quad_weight, nodes.batch)

@@ -44,7 +44,7 @@ def boundary_weights(data: Data, group: str | Array | None = None) -> Tensor:
             does, if the mesh lists them as cells.
 
     Example:
-        >>> flux = boundary_weights(mesh, "outlet") @ mesh.velocity[:, 0]  # doctest: +SKIP
+        >>> flux = boundary_weights(mesh, "outlet") @ mesh.velocity[:, 0]
     """
     cells = split_cells(*stored_cells(data))
     if group is None:

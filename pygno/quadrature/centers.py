@@ -22,8 +22,8 @@ def cell_centers(data: Data) -> tuple[Tensor, Tensor]:
         data: One mesh.
 
     Example:
-        >>> pos, quad_weight = cell_centers(mesh)  # doctest: +SKIP
-        >>> mass = quad_weight @ mesh.cell_density  # doctest: +SKIP
+        >>> pos, quad_weight = cell_centers(mesh)
+        >>> mass = quad_weight @ mesh.cell_density
     """
     found = list(blocks(stored_cells(data)))
     dim = max(ELEMENTS[name].dim for name, _, _ in found)

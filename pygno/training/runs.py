@@ -61,8 +61,8 @@ def load_model(run: str | os.PathLike[str]) -> Surrogate:
     Only JSON and safetensors are read, so no code in the files can run.
 
     Example:
-        >>> model = pygno.load_model("run")  # doctest: +SKIP
-        >>> pygno.write("out.vtu", model.predict(pygno.read("new.vtu")))  # doctest: +SKIP
+        >>> trained = pygno.load_model("run")
+        >>> pygno.write("out.vtu", trained.predict(pygno.read("new.vtu")))
     """
     folder = Path(run)
     config = read_config(folder)

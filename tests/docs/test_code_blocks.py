@@ -1,0 +1,99 @@
+"""Runs the code of every page from top to bottom, with training and studies cut short."""
+
+import doctest
+import importlib
+import re
+import shlex
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+from distributed.launch import torchrun
+from docs.givens import names_for
+
+import pygno
+from pygno import cli
+from pygno.training import fitting, runs
+
+ROOT = Path(__file__).parents[2]
+FORMULAS = ("text", "math")
+
+
+def blocks_of(page):
+    found = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+    return [(language, code) for language, code in found if language not in FORMULAS]
+
+
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if blocks_of(page)
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    for name in ("datasets", "examples"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr(runs.Progress, "share", lambda self, step=None: min(1, self.step / 2))
+    monkeypatch.setattr(fitting, "_draw", lambda *_: None)
+    names = {} if page.stem == "README" else names_for(page.stem, tmp_path)
+    for language, code in blocks_of(page):
+        if language == "pycon":
+            example = doctest.DocTestParser().get_doctest(code, names, page.stem, None, 0)
+            assert doctest.DocTestRunner().run(example, clear_globs=False).failed == 0
+            continue
+        shutil.rmtree("run", ignore_errors=True)
+        if language == "python":
+            exec(code.replace("Darcy(100,", "Darcy(3,").replace("10_000", "1000"), names)
+            continue
+        assert language == "sh", "Name the language of each block."
+        for line in code.replace("\\\n", "").splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            PROGRAMS[program](*arguments)
+
+
+def run_pygno(*arguments):
+    with pytest.raises(SystemExit) as ending:
+        cli.main([*arguments, *["--max-nodes", "3000"] * (arguments[0] == "refine")])
+    assert ending.value.code == 0
+
+
+def run_torchrun(*arguments):
+    assert arguments[:2] == ("--standalone", "--nproc-per-node")
+    is_training = "train" in arguments
+    job = torchrun(*arguments[2:], *(["--max-steps", 2] if is_training else ["--steps", 10]))
+    assert job.returncode == 0, job.stderr
+    if is_training:
+        assert job.stdout.count("Saved run") == 1
+        assert pygno.load_model("run").targets == ["u"]
+    else:
+        assert float(re.findall(r"whole mesh: error ([\d.]+)%", job.stdout)[0]) < 70  # of zero, 100
+
+
+# The commands below install, run these very tests or need a GPU, so they go only so far.
+
+
+def check_pip(command, requirement):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert command == "install"
+    assert requirement in [f".[{extra}]" for extra in project["optional-dependencies"]]
+
+
+def check_make(target):
+    subprocess.run(["make", "--dry-run", target], cwd=ROOT, check=True, capture_output=True)
+
+
+def check_benchmark(script, *flags):
+    assert importlib.import_module(Path(script).stem).parse(list(flags)).device == "cuda"
+
+
+PROGRAMS = {
+    "pygno": run_pygno,
+    "torchrun": run_torchrun,
+    "pip": check_pip,
+    "make": check_make,
+    "python": check_benchmark,
+}
