@@ -7,7 +7,7 @@ INSTALL := $(PIP) install --constraint constraints.txt
 NATIVE := $(shell find csrc tests/emulator -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WERROR := $(if $(CI),ON,OFF)
 
-.PHONY: install demo test lint format docs test-sanitizers test-extensions gpu-check benchmark experiment clean
+.PHONY: install demo test lint format docs test-ranks test-sanitizers test-extensions gpu-check benchmark experiment clean
 
 install: $(VENV)/.installed
 
@@ -16,7 +16,10 @@ demo: install
 
 # Two processes share the cores, so idle OpenMP threads must sleep, not spin.
 test: lint
-	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist worksteal
+	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist worksteal -m "not torchrun"
+
+test-ranks: install
+	$(VENV)/bin/pytest -m torchrun
 
 lint: install
 	$(VENV)/bin/ruff check

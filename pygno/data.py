@@ -141,6 +141,12 @@ def lies_apart(data: Data, key: str) -> bool:
     return key in _LATENT or (key.startswith("query_") and "query_pos" in data)
 
 
+def split_into(data: Data) -> int:
+    """How many parts the mesh has, if ``pygno.distributed.partition`` gave this; else one."""
+    is_part = "n_id" in data and "num_parts" in data
+    return int(torch.as_tensor(data.num_parts).max()) if is_part else 1
+
+
 def point_field_key(name: str) -> str:
     """The attribute that holds the point field of this name."""
     taken = _is_taken(name) or name in _LATENT or name.startswith("query_")

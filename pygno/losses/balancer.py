@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pygno.nn.layer import WideBuffers, check_count
+from pygno.ops import ranks
 
 
 class LossBalancer(WideBuffers):
@@ -73,7 +74,8 @@ class LossBalancer(WideBuffers):
         if not (trained and loss.requires_grad):
             return loss.new_zeros(())
         grads = torch.autograd.grad(loss, trained, retain_graph=True, materialize_grads=True)
-        return torch.stack([grad.norm().to(loss) for grad in grads]).norm()
+        norms = [ranks.total(grad).norm().to(loss) for grad in grads]
+        return torch.stack(norms).norm() / ranks.place()[1]
 
     def _update(self, sizes: Tensor) -> None:
         """A size of zero, or one from a step that overflowed, says nothing of a term's scale."""

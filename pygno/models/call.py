@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
+from pygno.data import split_into
 from pygno.models.geometry import Geometry
 from pygno.nn.layer import check_dim, check_weights, without_voids
 from pygno.ops import ranks
@@ -17,6 +18,8 @@ def sources_of(data: Any, dim: int, query_pos: Any, query_batch: Any) -> Geometr
     weight = check_weights(getattr(data, "quad_weight", None), data.pos)
     check_queries(data, query_pos, query_batch)
     ranks.check_one_sample(data.batch)
+    if ranks.is_split():
+        _check_parts_differ(data.pos)
     return Geometry(data.pos, weight, None if ranks.is_split() else data.batch, mesh=data)
 
 
@@ -38,8 +41,11 @@ def check_data(data: Any, dim: int) -> None:
     if not isinstance(data, Data):
         raise TypeError(f"data must be a Data or a Batch, not {type(data).__name__}.")
     check_dim(data.pos, dim)
-    parts = getattr(data, "num_parts", None)
-    if isinstance(parts, int) and parts != ranks.place()[1]:
+    check_place(data)
+
+
+def check_place(data: Data) -> None:
+    if (parts := split_into(data)) not in (1, ranks.place()[1]):
         raise ValueError(
             f"data is one of {parts} parts of a mesh. Call the model on as many ranks, inside "
             "`with pygno.distributed.split_mesh():`."
@@ -63,6 +69,15 @@ def check_queries(data: Data, pos: Any, batch: Any) -> None:
         raise ValueError(f"query_batch must hold {len(pos)} integers, one for each query.")
     if len(batch) > 0 and int(batch[-1]) >= samples:
         raise ValueError(f"query_batch names sample {int(batch[-1])}, but data has {samples}.")
+
+
+def _check_parts_differ(pos: Tensor) -> None:
+    ends = ranks.joined(torch.cat([pos[:1], pos[-1:]]).detach().view(-1, 2 * pos.shape[1]))
+    if len(ends) == ranks.place()[1] and (ends == ends[0]).all():
+        raise ValueError(
+            "every rank has the same points, which split_mesh() would count once for each. "
+            "Pass what pygno.distributed.partition gave, or call the model outside the block."
+        )
 
 
 def _count_samples(data: Data) -> int:

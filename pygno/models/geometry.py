@@ -17,6 +17,7 @@ from pygno.ops.geometry import Points, make_balls, split
 from pygno.ops.grids import find_shape
 from pygno.ops.memo import Memo
 from pygno.ops.samples import can_read
+from pygno.ops.search import radius_graph
 
 # To predict on more points, a LocalConv takes its edges in blocks and keeps no matrices.
 _MOST_STORED = 2**16
@@ -44,7 +45,7 @@ class Geometry:
     ) -> None:
         self.pos, self.quad_weight, self.batch, self.mesh = pos, quad_weight, batch, mesh
         self._shape, self._is_examined = shape, shape is not None
-        self._near: dict[Any, Neighborhoods] = {}
+        self._shared: dict[Any, Any] = {}
         self._memo = memo
 
     def toward(self, pos: Points, batch: Points | None) -> "Geometry":
@@ -73,13 +74,29 @@ class Geometry:
             x = block(x, self)
         return x
 
-    def _neighborhoods(self, layer: nn.Module) -> Neighborhoods | None:
+    def _neighborhoods(self, layer: nn.Module) -> Neighborhoods | Tensor | None:
         if not isinstance(layer, BallLayer) or not can_read(self.quad_weight):
             return None
+        has_hooks = layer._forward_pre_hooks or layer._forward_hooks
+        if has_hooks or not getattr(layer.forward, "__module__", "").startswith("pygno."):
+            return self._edge_index(layer)
         key = layer.dim, layer.radius, layer.period, layer._thinning
-        if key not in self._near:
-            self._near[key] = layer._neighborhoods(self.pos, self.quad_weight, self.batch)
-        return self._near[key]
+        if key not in self._shared:
+            arguments = self.pos, self.quad_weight, self.batch
+            self._shared[key] = layer._neighborhoods(*arguments)
+            self._shared[key].arguments = arguments
+        return self._shared[key]
+
+    def _edge_index(self, layer: BallLayer) -> Tensor | None:
+        """For code of the user's own, which may read it."""
+        radius, period = layer.radius, layer.period
+        if radius is None or not layer._takes_edges():
+            return None
+        if (radius, period) not in self._shared:
+            self._shared[radius, period] = radius_graph(
+                self.pos, radius, self.batch, period=period, max_edges=layer.max_edges
+            )
+        return self._shared[radius, period]
 
     def _options(self, layer: nn.Module) -> dict[str, Any]:
         """The keywords that the layer can use."""
@@ -91,7 +108,7 @@ class Geometry:
         if self._memo is None or not can_read(weight):
             return {}
         origin: list[Any] = [pos, weight, batch]
-        if isinstance(layer, LocalConv) and layer._can_store():
+        if isinstance(layer, LocalConv) and layer._takes_edges():
             is_large = len(weight) > _MOST_STORED and not torch.is_grad_enabled()
             if is_large or weight.requires_grad or _is_followed(pos):
                 return {}

@@ -1,5 +1,6 @@
 """What the layers that integrate over a ball share."""
 
+import operator
 import warnings
 
 from torch import Tensor
@@ -7,6 +8,7 @@ from torch import Tensor
 from pygno.nn.layer import Layer, check_count, check_weights, without_voids
 from pygno.nn.mollifier import Mollifier, MollifierLike, as_mollifier
 from pygno.nn.neighborhoods import Neighborhoods, Thinning
+from pygno.ops import ranks
 from pygno.ops.derivatives import requested_order
 from pygno.ops.geometry import Period, Points, check_period, check_radius, make_balls
 from pygno.ops.integral import Quadrature
@@ -84,7 +86,9 @@ class BallLayer(Layer):
     ) -> Neighborhoods:
         """A model passes what one layer found to the others, in the place of ``edge_index``."""
         if isinstance(known, Neighborhoods):
-            return known
+            if all(map(operator.is_, known.arguments, (pos, quad_weight, batch))):
+                return known
+            known = None
         radius = None if self.radius is None else check_radius(self.radius)
         balls = make_balls(pos, radius, self.period)
         if balls.source_pos.shape[1] != self.dim:
@@ -93,6 +97,10 @@ class BallLayer(Layer):
             )
         quad_weight = check_weights(quad_weight, balls.source_pos)
         return Neighborhoods(balls, quad_weight, batch, known, self._thinning, self.max_edges)
+
+    def _takes_edges(self) -> bool:
+        """Whether its sources are the given points, so that their edges mean anything to it."""
+        return self._thinning is None and not ranks.is_split()
 
     def _read(self, x: Points, near: Neighborhoods) -> tuple[Tensor, Tensor | None]:
         if self._reads_queries:
@@ -108,7 +116,18 @@ class BallLayer(Layer):
         key = None if profile is None else profile._key
         return Quadrature(rows.graph, rows.balls, near.quad_weight, key, self.normalize)
 
+    def _ball_repr(self) -> str:
+        thinned = f", thinned={tuple(self._thinning)}" if self._thinning else ""
+        return f"mollifier={self.mollifier!r}{thinned}"
+
     def _check_smoothness(self, profile: Mollifier | None, order: int) -> None:
+        if order > 0 and self._thinning:
+            warnings.warn(
+                f"{type(self).__name__} is thinned, so its output ripples with the cells, and its "
+                "derivatives in the queries are far from those with all sources. Use "
+                "thin_sources(model, None) for them.",
+                stacklevel=1,
+            )
         if order > 0 and (profile is None or order > profile.smoothness):
             warnings.warn(
                 f"{type(self).__name__} with mollifier={self.mollifier!r} has no continuous "

@@ -180,5 +180,5 @@ class GNOConv(BallLayer):
         kernel = getattr(self.kernel, "kind", None) or type(self.kernel.module).__name__
         return (
             f"{type(self).__name__}({self.in_channels}, {self.out_channels}, dim={self.dim}, "
-            f"radius={self.radius}, kernel={kernel!r}, mollifier={self.mollifier!r})"
+            f"radius={self.radius}, kernel={kernel!r}, {self._ball_repr()})"
         )

@@ -94,5 +94,5 @@ class LocalAttention(MultiHead, BallLayer):
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}({self.in_channels}, heads={self.heads}, dim={self.dim}, "
-            f"radius={self.radius}, mollifier={self.mollifier!r})"
+            f"radius={self.radius}, {self._ball_repr()})"
         )

@@ -11,7 +11,6 @@ from pygno.nn.ball import BallLayer
 from pygno.nn.grid_kernel import Conv, hats_of
 from pygno.nn.layer import check_choice, check_divisor, without_voids
 from pygno.nn.mollifier import MollifierLike
-from pygno.ops import ranks
 from pygno.ops.backend import accumulation_dtype, is_transformed
 from pygno.ops.bases import BASES, Basis
 from pygno.ops.basis_integral import basis_matrices
@@ -151,7 +150,7 @@ class LocalConv(BallLayer):
         They stay valid as the parameters change, and serve other layers of the same basis and
         ball, whatever their channels. A call that they do not fit raises ``ValueError``.
         """
-        if not self._can_store():
+        if not self._takes_edges():
             raise ValueError("a layer that is thinned, or on a split mesh, stores no matrices.")
         radius = check_radius(self.radius)
         with torch.inference_mode(False), torch.no_grad():
@@ -188,7 +187,7 @@ class LocalConv(BallLayer):
         if not isinstance(matrices, StoredMatrices | None):
             raise TypeError("matrices must be what layer.matrices(pos, quad_weight) returned.")
         is_traced = torch.compiler.is_compiling() or is_transformed()
-        if matrices is None or not self._can_store() or is_traced:
+        if matrices is None or not self._takes_edges() or is_traced:
             return super().forward(x, pos, quad_weight, batch, edge_index)
         quadrature, sparse = self._reuse(matrices, pos, quad_weight, batch)
         f = without_voids(self._source_values(x, quadrature.balls), quadrature.quad_weight)
@@ -196,9 +195,6 @@ class LocalConv(BallLayer):
 
     def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
         return self._convolve(x, self._assemble(quadrature))
-
-    def _can_store(self) -> bool:
-        return self._thinning is None and not ranks.is_split()
 
     def _on_edges(
         self, pos: Points, quad_weight: Tensor, batch: Points | None, edge_index: Tensor
@@ -257,5 +253,5 @@ class LocalConv(BallLayer):
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}({self.in_channels}, {self.out_channels}, dim={self.dim}, "
-            f"radius={self.radius}, basis={self.basis}, mollifier={self.mollifier!r})"
+            f"radius={self.radius}, basis={self.basis}, {self._ball_repr()})"
         )

@@ -36,9 +36,11 @@ class Neighborhoods:
     Attributes:
         balls, given_weight: As the layer was called.
         quad_weight: Of the sources that are integrated over.
+        arguments: Set by whoever shares it: the very ``pos``, weights and batch that it is for.
         rows: The queries in one block or several, each with its graph to those sources.
     """
 
+    arguments: tuple[object, ...] = (None,) * 3
     rows: Iterable[Rows]
 
     def __init__(

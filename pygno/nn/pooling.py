@@ -53,7 +53,7 @@ class KernelAverage(BallLayer):
         return (matrix @ x)[:, 0].movedim(0, -2).to(x.dtype)
 
     def extra_repr(self) -> str:
-        return f"{self.in_channels}, {self.dim}, {self.radius}, mollifier={self.mollifier!r}"
+        return f"{self.in_channels}, {self.dim}, {self.radius}, {self._ball_repr()}"
 
 
 class Cloud(NamedTuple):

@@ -21,7 +21,7 @@ def thin_sources(
     A ball then holds a bounded number of sources however fine the mesh is, so the cost is linear
     in the number of points. Where no two points share a cell, nothing changes. The operator still
     answers at every point, and ignores a given ``edge_index``. :func:`pygno.refinement_study`
-    reports the error that this adds.
+    reports the error that this adds. Derivatives in the queries suffer far more than values do.
 
     Args:
         operator: A layer with a radius, or any module that holds some, trained or not. It is
@@ -44,8 +44,8 @@ def thin_sources(
         )
     if not (layers := list(ball_layers(operator))):
         raise ValueError(
-            f"{type(operator).__name__} has no layer with a radius on the given points, so there "
-            "is nothing to thin."
+            f"{type(operator).__name__} has nothing to thin: it is linear in the points already, "
+            "or has no layer with a radius. Thinning serves models such as GNO."
         )
     for layer in layers:
         layer._thinning = None if fraction is None else Thinning(float(fraction), method)

@@ -51,8 +51,8 @@ def plot(
         The Matplotlib figure.
 
     Example:
-        >>> pygno.plot(mesh, "pressure", path="pressure.png")
-        >>> pygno.plot(mesh, model(mesh) - mesh.y, cmap="RdBu", limits=(-1, 1))
+        >>> figure = pygno.plot(mesh, "pressure", path="pressure.png")
+        >>> figure = pygno.plot(mesh, model(mesh) - mesh.y, cmap="RdBu", limits=(-1, 1))
     """
     from pygno.plotting.drawing import draw, new_scale
     from pygno.plotting.saving import check_figure_path, save

@@ -23,9 +23,9 @@ def shape_integrals(nodes: Sequence[Tensor], rule: Rule, positive: bool) -> tupl
     if rule.is_simplex:
         return value * jacobian, 0
     share = value @ jacobian
-    if positive and not (rule.is_positive and (share > 0).all()):
+    # An integral that is zero in theory may be rounded to either side.
+    if positive and not (keep := (share > 1e-12 * share.sum(0)).all(0) & rule.is_positive).all():
         square = jacobian.new_tensor(rule.value.T**2 * rule.weight) @ jacobian.abs()
-        keep = (share > 0).all(0) & rule.is_positive
         share = torch.where(keep, share, rescaled(square, share.sum(0)))
     return share, _count_tangled(jacobian, nodes, rule) if (jacobian < 0).any() else 0
 

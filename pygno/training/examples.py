@@ -14,6 +14,7 @@ from torch_geometric.data import Data
 
 from pygno.datasets import MeshFolder
 from pygno.io import MeshError
+from pygno.models.call import check_place
 from pygno.training.config import Field, channels
 from pygno.training.fields import columns, describe, true_pos
 from pygno.training.jitter import Jitter
@@ -85,6 +86,7 @@ class Samples:
             data = self._read(index)
             if not isinstance(data, Data) or data.batch is not None:
                 raise ValueError(f"it is a {type(data).__name__}, and not the Data of one mesh.")
+            check_place(data)
             yield data
         except MeshError:
             raise

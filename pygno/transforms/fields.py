@@ -28,6 +28,8 @@ class SelectFields(Transform):
         y: The names of the targets, likewise.
     """
 
+    _is_pointwise = True
+
     def __init__(self, x: str | Sequence[str] = (), y: str | Sequence[str] = ()) -> None:
         self.x, self.y = names_of(x, "x"), names_of(y, "y")
 

@@ -22,6 +22,8 @@ class AddQueries(Transform):
     ``query_y``. Transforms that change the nodes leave every ``query_*`` attribute alone.
     """
 
+    _is_pointwise = True
+
     def forward(self, data: Data) -> Data:
         pos = pos_of(data)
         if "query_pos" not in data:

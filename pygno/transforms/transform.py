@@ -12,6 +12,8 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.data.separate import separate
 from torch_geometric.transforms import BaseTransform
 
+from pygno.data import split_into
+
 Box = tuple[float | Sequence[float], float | Sequence[float]]
 """The corners ``(low, high)``, each one number or one for each axis."""
 
@@ -22,9 +24,16 @@ class Transform(BaseTransform):
     A batch is taken apart, transformed sample by sample, and put together again.
     """
 
+    _is_pointwise = False  # and so the same on the parts of a split mesh
+
     def __call__(self, data: Data) -> Data:
         if not isinstance(data, Data):
             raise TypeError(f"{type(self).__name__} takes a Data, not {type(data).__name__}.")
+        if split_into(data) > 1 and not self._is_pointwise:
+            raise ValueError(
+                f"{type(self).__name__} would take this part for a whole mesh. Apply it before "
+                "pygno.distributed.partition."
+            )
         if data.batch is None:
             return super().__call__(data)
         samples = [self.forward(sample) for sample in _samples(data)]

@@ -11,7 +11,7 @@ from torch_geometric.data import Batch, Data
 import pygno
 from pygno import calculus
 from pygno.distributed import backward, gather, partition, split_mesh
-from pygno.losses import LpLoss, ResidualLoss
+from pygno.losses import LossBalancer, LpLoss, ResidualLoss
 from pygno.models import GINO, GNO, MultiScaleGNO, pieces
 from pygno.nn import BatchNorm, GNOConv, thin_sources
 from pygno.ops import halo, stream
@@ -113,6 +113,20 @@ def accumulation():
     return distance([p.grad for p in layer.parameters()], expected)
 
 
+def balancing():
+    layer, data = GNOConv(1, 1, 2, 0.3).double(), cloud(1)
+
+    def weights(data):
+        out = layer(data.x, data.pos, data.quad_weight)
+        balancer = LossBalancer(["1", "3"], layer.parameters()).double()
+        balancer({str(p): LpLoss(p)(out, p * data.x, data.quad_weight) for p in (1, 3)})
+        return [balancer.sizes]
+
+    with split_mesh():
+        found = weights(partition(data))
+    return distance(found, weights(data))
+
+
 def halo_width():
     """The rows received, against a count of the foreign points within a radius of the box."""
     data = cloud(1, 2000)
@@ -131,6 +145,8 @@ def misuse(kind):
     if kind == "no block":
         return model(part)
     with split_mesh():
+        if kind == "whole mesh":
+            return model(data)
         if kind == "batch":
             return model(Batch.from_data_list([data, data]))
         if kind == "other parameters":
@@ -158,8 +174,10 @@ if __name__ == "__main__":
         for name, make in makers.items()
         for choose in (boxes, scattered_with_an_empty_rank)
     }
-    found |= {case.__name__: attempt(case) for case in (residual, accumulation, halo_width)}
-    for kind in ("no block", "batch", "other parameters", "own loss"):
+    found |= {
+        case.__name__: attempt(case) for case in (residual, accumulation, balancing, halo_width)
+    }
+    for kind in ("no block", "whole mesh", "batch", "other parameters", "own loss"):
         found[kind] = attempt(misuse, kind)
     pieces.POINTS, stream.BLOCK_EDGES = 20, 500
     models = {

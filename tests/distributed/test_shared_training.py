@@ -26,6 +26,7 @@ def assert_as_one_process(folder, name):
     )
 
 
+@pytest.mark.torchrun
 def test_three_ranks_give_the_gradient_of_one_also_if_one_has_no_sample(tmp_path):
     result = torchrun(3, shared_training.__file__, tmp_path, "five", "two")
     assert result.returncode == 0, result.stderr
@@ -33,6 +34,7 @@ def test_three_ranks_give_the_gradient_of_one_also_if_one_has_no_sample(tmp_path
     assert_as_one_process(tmp_path, "two")
 
 
+@pytest.mark.torchrun
 def test_a_killed_rank_ends_the_job_which_resumes_to_the_same_weights(tmp_path):
     result = torchrun(2, shared_training.__file__, tmp_path, "five", "killed")
     assert result.returncode != 0

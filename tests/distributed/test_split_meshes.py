@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from layers import LAYERS, POINT_VALUES
 from refinement.meshes import box
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 import pygno
 from pygno.distributed import backward, gather, partition, split_mesh
@@ -15,12 +15,14 @@ from pygno.distributed import backward, gather, partition, split_mesh
 REFUSED = {*POINT_VALUES, "pool and back"}
 MISUSE = {
     "no block": "parts of a mesh",
+    "whole mesh": "the same points",
     "batch": "several samples",
     "other parameters": "parameters differ",
     "own loss": "loss differs",
 }
 
 
+@pytest.mark.torchrun
 @pytest.mark.parametrize("processes", [2, 3])
 def test_a_split_mesh_gives_the_outputs_and_gradients_of_one_process_or_an_error(processes):
     job = torchrun(processes, TESTS / "distributed/split_meshes.py")
@@ -76,6 +78,13 @@ def test_a_part_is_not_taken_for_the_whole():
         pygno.models.GNO(0, 1, 2)(part)
     with pytest.raises(ValueError, match="each part once"):
         gather(part.pos, part)
+    with pytest.raises(ValueError, match="one of 2 parts"):
+        pygno.models.GNO(0, 1, 2)(Batch.from_data_list([part]))
+    with pytest.raises(ValueError, match="one of 2 parts"):
+        pygno.training.evaluate(pygno.load_model(TESTS / "training/version_1/gno"), [part])
+    with pytest.raises(ValueError, match="Apply it before"):
+        pygno.transforms.ComputeWeights()(part)
+    assert torch.equal(pygno.transforms.SelectFields(x="pos")(part).x, part.pos)
 
 
 @pytest.mark.parametrize(("parts", "rank"), [(2, None), (2, 2), (0, 0), (2.0, 1), (2, -1)])

@@ -26,12 +26,15 @@ def blocks_of(page):
     return [(language, code) for language, code in found if language not in FORMULAS]
 
 
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))] if blocks_of(page)
-]
+def pages():
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
+        if code := "".join(code for _, code in blocks_of(page)):
+            yield pytest.param(
+                page, id=page.stem, marks=[pytest.mark.torchrun] * ("torchrun" in code)
+            )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(pages()))
 def test_the_code_runs(page, tmp_path, monkeypatch):
     for name in ("datasets", "examples"):
         (tmp_path / name).symlink_to(ROOT / name)

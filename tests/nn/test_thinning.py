@@ -4,9 +4,11 @@ import pytest
 import torch
 from refinement.meshes import box
 from torch_geometric.data import Data
+from training.problems import TINY, averaging, train
 
 import pygno
 from pygno import models
+from pygno.cli import main
 from pygno.nn import GNOConv, KernelAverage, LocalAttention, LocalConv, MultiRadius, thin_sources
 
 BALL_LAYERS = {
@@ -110,6 +112,40 @@ def test_a_thinned_model_keeps_its_state_and_nearly_its_answer(make):
     thinned, data = thin_sources(copy.deepcopy(model)), Data(x, pos=pos, quad_weight=weight)
     assert thinned.state_dict().keys() == model.state_dict().keys()
     assert 1e-5 < (thinned(data) - model(data)).norm() / model(data).norm() < 0.05
+
+
+def test_a_thinned_layer_says_so_and_warns_of_derivatives():
+    layer = thin_sources(GNOConv(2, 1, 2, 0.3, mollifier="octic"))
+    x, pos, weight = call(box("triangle", 4))
+    assert "thinned=(0.25, 'coarsen')" in repr(layer)
+    with pytest.warns(UserWarning, match="is thinned"):
+        pygno.calculus.gradient(lambda y: layer(x, (pos, y), weight), pos)
+
+
+def test_a_run_keeps_its_thinning_and_predict_can_add_it(tmp_path):
+    samples, file = [averaging(seed) for seed in range(2)], tmp_path / "fine.vtu"
+    for name, options in {"plain": TINY, "thinned": TINY | {"thin": 0.5}}.items():
+        train(samples, tmp_path / name, model="gno", options=options, max_steps=1)
+    assert "thinned=(0.5" in repr(pygno.load_model(tmp_path / "thinned"))
+    pygno.write(file, averaging(0, 20))
+    with pytest.raises(SystemExit, match="0"):
+        main(
+            [
+                "predict",
+                str(tmp_path / "plain"),
+                str(file),
+                "--out",
+                str(tmp_path / "out"),
+                "--thin",
+                "0.5",
+            ]
+        )
+    model, mesh = (
+        pygno.load_model(tmp_path / "plain"),
+        pygno.read(tmp_path / "out/fine.vtu", dtype=torch.float64),
+    )
+    assert not torch.allclose(model(mesh)[:, 0], mesh.u_pred)
+    torch.testing.assert_close(thin_sources(model, 0.5)(mesh)[:, 0], mesh.u_pred)
 
 
 @pytest.mark.parametrize(
