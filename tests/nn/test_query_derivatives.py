@@ -86,10 +86,12 @@ def test_derivatives_converge_to_those_of_the_integral(backend):
 def test_derivatives_are_continuous_at_the_edge_as_far_as_declared(backend, mollifier):
     smoothness = Mollifier(mollifier).smoothness
     assert smoothness == MOLLIFIERS[mollifier][1]
-    query = torch.tensor([[1 - 1e-7], [1], [1 + 1e-7]], dtype=torch.float64) * torch.eye(2)[0]
+    # Without the first, all outputs are rounding, and the check for mixed rows has no scale.
+    places = torch.tensor([[0.5], [1 - 1e-7], [1], [1 + 1e-7]], dtype=torch.float64)
+    query = places * torch.eye(2)[0]
     found = around_one_source(known(mollifier, slope=0.5), query)
     for order, part in enumerate(PARTS):
-        jump = getattr(found, part).diff(dim=0).abs().max()
+        jump = getattr(found, part)[1:].diff(dim=0).abs().max()
         assert jump < 1e-4 if order <= smoothness else jump > 1
 
 
