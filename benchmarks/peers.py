@@ -59,7 +59,7 @@ def transformer_conv(layer: LocalAttention) -> TransformerConv:
     return conv
 
 
-class PeerGINO(nn.Module):
+class MatchedGINO(nn.Module):
     """neuraloperator's on torch-scatter, with the grid, radius, modes, depth and widths of ours."""
 
     def __init__(self, ours: GINO, keep_graphs: bool) -> None:

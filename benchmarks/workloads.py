@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from limits import Work, attention_work, integral_work, search_work
 from measure import Contenders
-from peers import GatherScatter, PeerGINO, neuraloperator, transformer_conv
+from peers import GatherScatter, MatchedGINO, neuraloperator, transformer_conv
 from scipy.spatial import cKDTree
 from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
@@ -176,8 +176,8 @@ def gino_step(geometry: Geometry, device: str) -> Workload:
     model = pygno.models.GINO(1, 1, 3, resolution=16, hidden=(64, 64))
     models: dict[str, nn.Module] = {"pygno": model}
     if find_spec("neuralop") and find_spec("torch_scatter"):
-        models["neuraloperator"] = PeerGINO(model, keep_graphs=False)
-        models["neuraloperator, graphs given"] = PeerGINO(model, keep_graphs=True)
+        models["neuraloperator"] = MatchedGINO(model, keep_graphs=False)
+        models["neuraloperator, graphs given"] = MatchedGINO(model, keep_graphs=True)
 
     def train(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         optimizer.zero_grad()

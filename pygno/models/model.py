@@ -12,11 +12,12 @@ from torch_geometric.data import Data
 from pygno.models.blocks import Block, mlp
 from pygno.models.call import input_of, sources_of
 from pygno.models.geometry import Geometry
-from pygno.models.pieces import in_pieces, joined, pointwise
+from pygno.models.pieces import in_pieces, pointwise
 from pygno.nn.field import PositionReader
 from pygno.nn.layer import check_choice, check_count, reset_children
 from pygno.ops import ranks
 from pygno.ops.geometry import Period
+from pygno.ops.point_blocks import end_to_end
 
 
 class Piece(NamedTuple):
@@ -98,7 +99,9 @@ class Model(PositionReader):
             if self.decoder is None:
                 return pointwise(self.project, x)
             if query_pos is None and not self._has_own_points:
-                parts = [self._decode(joined([self._query_values(p) for p in nodes]), x, points)]
+                parts = [
+                    self._decode(end_to_end([self._query_values(p) for p in nodes]), x, points)
+                ]
             elif query_pos is None:
                 parts = [self._at_nodes(piece, x, points) for piece in nodes]
             else:
@@ -106,7 +109,7 @@ class Model(PositionReader):
                 least = len(query_pos) if ranks.is_split() else len(x)
                 answer = partial(self._at_queries, x, points)
                 parts = list(in_pieces(answer, query_pos, query_batch, least=least))
-        return joined(parts)
+        return end_to_end(parts)
 
     def _lifted(
         self, pos: Tensor, values: Tensor | None, quad_weight: Tensor, batch: Tensor | None
@@ -135,7 +138,7 @@ class Model(PositionReader):
 
     def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:
         """The values that the operator starts from, and the points that those lie on."""
-        return joined([piece.x for piece in nodes]), sources
+        return end_to_end([piece.x for piece in nodes]), sources
 
     def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         """From the encoded values to hidden ones, and the points that those lie on."""

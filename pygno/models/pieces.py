@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from pygno.ops.point_blocks import in_blocks
+from pygno.ops.point_blocks import end_to_end, in_blocks
 from pygno.ops.samples import can_read
 
 # The temporaries of so many points stay in a CPU's cache. A GPU needs more to hide its launches.
@@ -33,12 +33,11 @@ def in_pieces(
 
 
 def pointwise(function: Callable[..., Tensor], x: Tensor) -> Tensor:
-    """``function(x)`` for ``[..., n, c]``, which it must treat row by row."""
-    return joined([function(*block) for block in in_blocks(x)])
+    """``function(x)`` for ``[..., n, c]``, which it must treat row by row.
 
-
-def joined(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, -2)
+    Unlike ``join`` this computes nothing again, so the function may call a module.
+    """
+    return end_to_end([function(*block) for block in in_blocks(x)])
 
 
 class _Lazy(Generic[Result]):

@@ -49,5 +49,8 @@ def sum_over(function: Callable[..., Tensor], blocks: Blocks) -> Tensor:
 
 
 def join(function: Callable[..., Tensor], blocks: Blocks) -> Tensor:
-    parts = for_each(function, blocks)
+    return end_to_end(for_each(function, blocks))
+
+
+def end_to_end(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-2)
