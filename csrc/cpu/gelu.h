@@ -1,6 +1,7 @@
 // GELU, x * Phi(x), and its slope, to the rounding of T.
 #pragma once
 
+#include "gelu_table.h"
 #include "matrix.h"
 #include "polynomials.h"
 
@@ -14,8 +15,7 @@ template <bool KeepSlopes, class T>
   const Vec<T> zero{}, limit = splat<T>(10);
   Rows<T> a, exponent, t;
   for (int r = 0; r < interleaved; ++r) {
-    const Vec<T> magnitude = Vec<T>(Bits<T>(load(values[r])) & ~Bits<T>(-zero));
-    a[r] = smaller(magnitude, limit);
+    a[r] = smaller(magnitude<T>(load(values[r])), limit);
     exponent[r] = -half_log2_e * a[r] * a[r];
     t[r] = T{4} / (T{4} + a[r]);
   }
@@ -30,6 +30,12 @@ template <bool KeepSlopes, class T>
     if (KeepSlopes) store(slopes[r], x < zero ? left_slope : T{1} - left_slope);
   }
   return density;
+}
+
+// For callers that need no density, of which gelu_table.h may have a quicker form.
+template <bool KeepSlopes, class T>
+[[gnu::always_inline]] inline void gelu_alone(View<T> values, View<T> slopes) {
+  gelu<KeepSlopes>(values, slopes);
 }
 
 }  // namespace pygno

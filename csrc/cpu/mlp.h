@@ -121,7 +121,8 @@ class TileMlp : public Layers<T> {
     const View<T> values = values_[level].view();
     const View<T> slopes = KeepSlopes ? deltas_[level].view() : values;
     for (int e = 0; e < edges; e += interleaved) {
-      for (int c = 0; c < width; c += lanes<T>) gelu<KeepSlopes>(values.at(e, c), slopes.at(e, c));
+      for (int c = 0; c < width; c += lanes<T>)
+        gelu_alone<KeepSlopes>(values.at(e, c), slopes.at(e, c));
     }
     for (int e = 0; e < edges; ++e) values[e][width] = 1;
   }

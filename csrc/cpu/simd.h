@@ -133,10 +133,17 @@ template <class T, class Value>
   }(std::make_index_sequence<lanes<T>>());
 }
 
+template <class T>
+inline Vec<T> magnitude(Vec<T> v) {
+  return Vec<T>(Bits<T>(v) & ~Bits<T>(-Vec<T>{}));
+}
+
 // a < b ? a : b in one instruction, which compilers do not find. If a is NaN, that is b.
 template <class V>
 inline V smaller(V a, V b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) return _mm512_maskz_min_ps(0xffff, a, b);
+#elif defined(__AVX2__)
   if constexpr (sizeof(a[0]) == 4) return _mm256_min_ps(a, b);
 #endif
   return a < b ? a : b;
@@ -144,7 +151,9 @@ inline V smaller(V a, V b) {
 
 template <class V>
 inline V larger(V a, V b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) return _mm512_maskz_max_ps(0xffff, a, b);
+#elif defined(__AVX2__)
   if constexpr (sizeof(a[0]) == 4) return _mm256_max_ps(a, b);
 #endif
   return a > b ? a : b;
