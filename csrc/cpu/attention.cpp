@@ -34,6 +34,7 @@ class Pass {
             const int rows = static_cast<int>(tile.size());
             for (int r = 0; r < rows; ++r) {
               fetch_ahead(tile[r], out, nullptr);
+              attention.fetch(after(tile[r], 1), nullptr);
               attention.forward(tile[r], query[r], at_turn(kept, tile[r]));
             }
             out_map_.apply({at_turn(kept, tile[0]).mean, width_}, rows, result.view());
@@ -55,6 +56,7 @@ class Pass {
         out_map_.backward(mean, grad.view(), rows, grad_mean.view(), own.out_map);
         for (int r = 0; r < rows; ++r) {
           fetch_ahead(tile[r], gradients.query_x, grad_out);
+          attention.fetch(after(tile[r], 1), own.keys);
           std::fill_n(grad_query[r], width_, T{0});
           attention.backward(tile[r], query[r], at_turn(kept, tile[r]), grad_mean[r], grad_query[r],
                              own);
@@ -65,13 +67,15 @@ class Pass {
     });
     for_each_source_tile(gradients.parts, [&](int64_t part, int64_t first, int rows, RowTile<T>& x,
                                               RowTile<T>& grad_x) {
+      const LayerGradients<T> own = own_copy(gradients, part);
+      const auto row = [&](int r) { return layout_.source_in(first + r); };
+      for (int r = 0; r < rows; ++r) prefetch(own.source_x + row(r) * layer_.inputs, layer_.inputs);
       const View<T> sum{gradients.keys + first * layer_.stride, layer_.stride};
       for (int p = 1; p < gradients.parts; ++p) {
         add_scaled(sum.data, T{1}, sum[p * sources()], rows * sum.stride);
       }
-      const LayerGradients<T> own = own_copy(gradients, part);
       source_map_.backward(x.view(), sum, rows, grad_x.view(), own.source_map);
-      grad_x.add_into(own.source_x, rows, [&](int r) { return layout_.source_in(first + r); });
+      grad_x.add_into(own.source_x, rows, row);
     });
   }
 
@@ -114,15 +118,19 @@ class Pass {
     }
   }
 
+  // Past the end, the last turn.
+  const Turn& after(const Turn& turn, int64_t steps) const {
+    return (&turn)[std::min<int64_t>(&layout_.turns.back() - &turn, steps)];
+  }
+
   // Rows are scattered in memory. So while one is worked on, these are fetched: the edges of the
   // next but one, the row of `result` that it will add to, and the inputs of its like in the next
   // tile.
   [[gnu::always_inline]] void fetch_ahead(const Turn& turn, const T* result,
                                           const T* grad_out) const {
-    const int64_t left = &layout_.turns.back() - &turn, first = function_ * layer_.queries;
-    const int64_t later = first + (&turn)[std::min<int64_t>(left, tile_rows)].row;
+    const int64_t first = function_ * layer_.queries, later = first + after(turn, tile_rows).row;
     const int width = grad_out ? layer_.inputs : layer_.outputs;
-    layout_.prefetch_turn((&turn)[std::min<int64_t>(left, 2)]);
+    layout_.prefetch_turn(after(turn, 2));
     prefetch(result + (first + turn.row) * width, width);
     prefetch(layer_.query_x + later * layer_.inputs, layer_.inputs);
     if (grad_out) prefetch(grad_out + later * layer_.outputs, layer_.outputs);

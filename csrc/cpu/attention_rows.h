@@ -36,6 +36,8 @@ class AttentionRows {
   AttentionRows(const AttentionLayer<T>& layer, const Layout& layout)
       : layer_(layer), run_(layer, layout), width_(layer.channels + layer.terms) {}
 
+  void fetch(const Turn& turn, const T* grad_keys) { run_.fetch(turn, layer_.keys, grad_keys); }
+
   void forward(Turn turn, const T* query, const Attended<T>& out) {
     while (run_.advance(turn, false)) {
       for (int head = 0; head < layer_.heads; ++head) {

@@ -4,6 +4,7 @@
 #include "ball.h"
 #include "layout.h"
 #include "polynomials.h"
+#include "recent.h"
 #include "shuffles.h"
 #include "softmax.h"
 #include "spans.h"
@@ -58,6 +59,18 @@ class Run {
       return true;
     }
     return false;
+  }
+
+  // Asks for what a coming turn will read of its sources, in `keys` and the optional `grads`.
+  [[gnu::always_inline]] void fetch(const Turn& turn, const T* keys, const T* grads) {
+    const Quadrature& quadrature = layout_.quadrature;
+    const int64_t* sources = quadrature.graph.index + turn.first;
+    for (const int64_t i : recent_.unseen(sources, turn.last - turn.first)) {
+      const int64_t slot = layout_.slot_of(i);
+      prefetch(quadrature.balls.source_pos + slot * quadrature.balls.dim, 1);
+      prefetch(keys + slot * stride_, stride_);
+      if (grads) prefetch(grads + slot * stride_, stride_);
+    }
   }
 
   // out[e] = vector . (the source's channels in `array`, terms). Here and below, `array` begins at
@@ -210,6 +223,7 @@ class Run {
   const int channels_, terms_;
   const int64_t stride_;
   int64_t slot_[run_edges], start_[run_edges];
+  Recent recent_;
 };
 
 }  // namespace pygno
