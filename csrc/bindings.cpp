@@ -25,12 +25,12 @@ Messages<T> unpack(const GraphArgs& graph, const Array<T>& x) {
 
 template <class T>
 using IntegralArgs = std::tuple<QuadratureArgs, Array<double>, Array<T>, std::vector<int>,
-                                Optional<T>, Optional<T>, Array<T>, int, int>;
+                                Optional<T>, Optional<T>, Array<T>, int, int, Optional<T>>;
 
 template <class T>
 Integral<T> unpack(const IntegralArgs<T>& args, int64_t first_row, int64_t rows) {
   const auto& [quadrature, scale, parameters, widths, source_term, query_term, features,
-               contraction, order] = args;
+               contraction, order, mixing] = args;
   Integral<T> integral{unpack(quadrature),
                        scale.data(),
                        make_mlp<T>(parameters.data(), widths),
@@ -41,7 +41,9 @@ Integral<T> unpack(const IntegralArgs<T>& args, int64_t first_row, int64_t rows)
                        extent(features, 1),
                        extent(features, 2),
                        static_cast<Contraction>(contraction),
-                       order};
+                       order,
+                       data(mixing),
+                       mixing ? extent(*mixing, 1) : 0};
   integral.quadrature.graph.begin = first_row;
   integral.quadrature.graph.end = first_row + rows;
   return integral;
@@ -49,12 +51,12 @@ Integral<T> unpack(const IntegralArgs<T>& args, int64_t first_row, int64_t rows)
 
 template <class T>
 using GradientsArgs = std::tuple<Optional<T>, Array<T>, Optional<T>, Optional<T>, Optional<double>,
-                                 Optional<double>, Optional<double>>;
+                                 Optional<double>, Optional<double>, Optional<T>>;
 
 template <class T>
 Gradients<T> unpack(const GradientsArgs<T>& args) {
-  const auto& [features, parameters, source_term, query_term, source_pos, query_pos, quad_weight] =
-      args;
+  const auto& [features, parameters, source_term, query_term, source_pos, query_pos, quad_weight,
+               mixing] = args;
   return {static_cast<int>(parameters.shape(0)),
           data(features),
           parameters.data(),
@@ -62,7 +64,8 @@ Gradients<T> unpack(const GradientsArgs<T>& args) {
           data(query_term),
           data(source_pos),
           data(query_pos),
-          data(quad_weight)};
+          data(quad_weight),
+          data(mixing)};
 }
 
 template <class T>

@@ -148,6 +148,10 @@ struct Integral {
   int64_t sources, functions, channels;
   Contraction contraction;
   int order;  // above 0, each row of the output is a jet, and the geometry has no gradients
+  // Optional, CPU only: [(hidden + 1) * channels, outputs], which takes the moments, an outer
+  // contraction's sums, on to out[j, b, outputs].
+  const T* mixing;
+  int64_t outputs;
 };
 
 // Arrays that the backward pass adds to. Those that several rows touch have a leading dimension
@@ -163,6 +167,7 @@ struct Gradients {
   double* source_pos;   // [parts, ...], optional
   double* query_pos;    // present with source_pos
   double* quad_weight;  // [parts, ...], present with source_pos
+  T* mixing;            // [parts, ...], present with the integral's
 };
 
 // Adds the integral to `out`, whose first row is graph.begin.
@@ -170,8 +175,8 @@ template <class T>
 void integrate(const Integral<T>& integral, T* out);
 
 // `grad_out` is laid out like `out`. `mean[j]` is the dot product of their rows, which the
-// gradients of the geometry need if the rows are normalised. An outer contraction also adds to
-// `out`.
+// gradients of the geometry need if the rows are normalised. An outer contraction without mixing
+// also adds to `out`.
 template <class T>
 void integrate_backward(const Integral<T>& integral, const T* grad_out, const double* mean,
                         const Gradients<T>& gradients, T* out);

@@ -11,7 +11,7 @@ constexpr int tile_rows = 48;
 template <class T>
 class RowTile : public Matrix<T> {
  public:
-  explicit RowTile(int width) : Matrix<T>(tile_rows, width + 1), width_(width) {}
+  explicit RowTile(int width, int rows = tile_rows) : Matrix<T>(rows, width + 1), width_(width) {}
 
   // Here and below, row r of the tile is row(r) of the array.
   template <class Row>
@@ -48,19 +48,26 @@ class Affine {
 
   int64_t size() const { return int64_t{depth_} * outputs_; }
 
-  void apply(View<T> x, int rows, View<T> out) {
+  void apply(View<T> x, int rows, View<T> out) const {
     product<Product::assign>(x, matrix_.view(), out, rows, depth_, outputs_);
   }
 
-  // From the gradient of the output to that of x, and adds to that of the matrix.
-  void backward(View<T> x, View<T> grad_out, int rows, View<T> grad_x, T* grad_matrix) {
+  void pull_back(View<T> grad_out, int rows, View<T> grad_x) const {
     product<Product::assign>(grad_out, transposed_.view(), grad_x, rows, outputs_, inputs_);
+  }
+
+  void add_gradient(View<T> x, View<T> grad_out, int rows, T* grad_matrix) const {
     product<Product::add_transposed>(x, grad_out, {grad_matrix, outputs_}, depth_, rows, outputs_);
+  }
+
+  void backward(View<T> x, View<T> grad_out, int rows, View<T> grad_x, T* grad_matrix) const {
+    pull_back(grad_out, rows, grad_x);
+    add_gradient(x, grad_out, rows, grad_matrix);
   }
 
  private:
   int inputs_, outputs_, depth_;
-  Matrix<T> matrix_, transposed_;
+  mutable Matrix<T> matrix_, transposed_;  // Views are never const, but these are only read.
 };
 
 }  // namespace pygno

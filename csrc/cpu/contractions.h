@@ -12,6 +12,19 @@
 
 namespace pygno {
 
+// The numbers that a contraction sums for one query, stream and function.
+template <class T>
+int64_t sums_size(const Integral<T>& integral) {
+  const bool outer = integral.contraction == Contraction::outer;
+  return integral.channels * (outer ? integral.mlp.width[integral.mlp.layers] + 1 : 1);
+}
+
+// How far apart they lie. Those that are mixed are the rows of a Matrix.
+template <class T>
+int64_t sums_pitch(const Integral<T>& integral) {
+  return integral.mixing ? padded<T>(sums_size(integral)) : sums_size(integral);
+}
+
 template <class T, bool Scalar>
 class ChannelwiseContraction {
  public:
@@ -19,13 +32,12 @@ class ChannelwiseContraction {
       : features_(integral.features),
         channels_(integral.channels),
         width_(integral.functions * integral.channels),
-        first_row_(integral.quadrature.graph.begin),
         stride_(streams * width_) {}
 
   void forward(const Tile<T>& tile, View<T> kernel, T* out) const {
     const int64_t width = width_;
     tile.for_each_run([&](int first, int last) {
-      T* row = out + (tile.query[first] - first_row_) * stride_;
+      T* row = out + tile.place[first] * stride_;
       for (int64_t start = 0; start < width; start += channels_) {
         for_each_span<T>(channels_, [&](auto span) {
           Vec<T> sum[span.vectors] = {};
@@ -47,7 +59,7 @@ class ChannelwiseContraction {
     T total[tile_edges] = {};  // the derivative in c, or for a scalar in c * k
     for_each_span<T>(channels, [&](auto span) {
       for (int e = 0; e < tile.size; ++e) {
-        const T* grad = grad_out + (tile.query[e] - first_row_) * stride_;
+        const T* grad = grad_out + tile.place[e] * stride_;
         const T *f = features_ + tile.source[e] * width, c = tile.coefficient[e];
         Vec<T> weighted[span.vectors], overlap[span.vectors] = {}, sum{};
         for (int v = 0; v < span.vectors; ++v) weighted[v] = c * entries(kernel[e], span, v);
@@ -79,7 +91,7 @@ class ChannelwiseContraction {
   }
 
   const T* features_;
-  int64_t channels_, width_, first_row_, stride_;
+  int64_t channels_, width_, stride_;
 };
 
 // With H the hidden values and F the weighted features of one row's edges, the row is H' F.
@@ -92,8 +104,8 @@ class OuterContraction {
         channels_(integral.channels),
         width_(functions_ * channels_),
         hidden_(integral.mlp.width[integral.mlp.layers]),
-        first_row_(integral.quadrature.graph.begin),
         stride_(streams * functions_),
+        pitch_(sums_pitch(integral)),
         weighted_(tile_edges, width_ + lanes<T>),
         pulled_(tile_edges, channels_),
         grad_(hidden_ + 1, channels_),
@@ -110,7 +122,7 @@ class OuterContraction {
       for (int64_t b = 0; b < functions_; ++b) {
         const View<T> function = weighted_.view().at(first, b * channels_);
         product<Product::add_transposed>(kernel.at(first), function,
-                                         {out + block(tile.query[first], b), channels_},
+                                         {out + block(tile.place[first], b), channels_},
                                          hidden_ + 1, last - first, channels_);
       }
     });
@@ -122,7 +134,7 @@ class OuterContraction {
     if (sensitivity) std::fill_n(sensitivity, tile.size, T{0});
     tile.for_each_run([&](int first, int last) {
       for (int64_t b = 0; b < functions_; ++b) {
-        const T* grad = grad_out + block(tile.query[first], b);
+        const T* grad = grad_out + block(tile.place[first], b);
         transpose(grad, hidden_, channels_, grad_transposed_.view().at(b * channels_));
         if (!grad_features && !sensitivity) continue;
         View<T> padded_grad{const_cast<T*>(grad), channels_};
@@ -147,12 +159,12 @@ class OuterContraction {
 
  private:
   // Where the [hidden + 1, channels] matrix of a query and function starts.
-  int64_t block(int64_t query, int64_t function) const {
-    return ((query - first_row_) * stride_ + function) * (hidden_ + 1) * channels_;
+  int64_t block(int64_t place, int64_t function) const {
+    return (place * stride_ + function) * pitch_;
   }
 
   const T* features_;
-  int64_t functions_, channels_, width_, hidden_, first_row_, stride_;
+  int64_t functions_, channels_, width_, hidden_, stride_, pitch_;
   Matrix<T> weighted_, pulled_, grad_, grad_transposed_;
 };
 

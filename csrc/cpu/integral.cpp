@@ -2,6 +2,7 @@
 #include "chain_rule.h"
 #include "contractions.h"
 #include "jet_mlp.h"
+#include "mixing.h"
 
 namespace pygno {
 namespace {
@@ -11,12 +12,10 @@ int streams_of(const Integral<T>& integral) {
   return jet_streams(integral.quadrature.balls.dim, integral.order);
 }
 
-// The numbers that one stream has in a row of the output.
+// The numbers that one stream has in a row of sums.
 template <class T>
 int64_t stream_width(const Integral<T>& integral) {
-  const bool outer = integral.contraction == Contraction::outer;
-  return integral.functions * integral.channels *
-         (outer ? integral.mlp.width[integral.mlp.layers] + 1 : 1);
+  return integral.functions * sums_pitch(integral);
 }
 
 // What a pass reads of one source: its place, its weight and its values.
@@ -55,7 +54,29 @@ Gradients<T> own_copy(Gradients<T> gradients, const Integral<T>& integral, int64
   skip(gradients.source_term, integral.sources * integral.mlp.width[1]);
   skip(gradients.source_pos, integral.sources * integral.quadrature.balls.dim);
   skip(gradients.quad_weight, integral.sources);
+  skip(gradients.mixing, sums_size(integral) * integral.outputs);
   return gradients;
+}
+
+template <class T>
+void tile_backward(const Integral<T>& integral, const Tile<T>& tile, auto& mlp, auto& contraction,
+                   const T* grad_sums, const double* mean, const Gradients<T>& gradients, T* sums) {
+  T sensitivity[tile_edges];
+  tile.prefetch_sources(integral.features);
+  tile.prefetch_sources(gradients.features);
+  mlp.forward(tile);
+  for (int s = 0; s < streams_of(integral); ++s) {
+    const int64_t first = s * stream_width(integral);
+    contraction.backward(tile, mlp.output(s), mlp.output_delta(s), grad_sums + first,
+                         gradients.features, gradients.source_pos ? sensitivity : nullptr,
+                         sums ? sums + first : nullptr);
+  }
+  mlp.backward(tile, gradients);
+  for (int e = 0; gradients.source_pos && e < tile.size; ++e) {
+    add_geometry_gradients(integral, tile.source[e], tile.query[e], tile.profile[e], sensitivity[e],
+                           mlp.input_delta()[e], mean, gradients,
+                           [](double* to, double value) { *to += value; });
+  }
 }
 
 template <int Dim>
@@ -91,15 +112,18 @@ void integrate(const Integral<T>& integral, T* out) {
   const Graph& graph = integral.quadrature.graph;
   const int parts = threads_for(edge_count(graph), 4 * tile_edges);
   const Layout layout(integral.quadrature, source_bytes(integral));
-  layout.parallel_turns(parts, [&](int64_t, Turns rows) {
+  const Mixing<T> mixing(integral, streams_of(integral));
+  layout.parallel_turns(parts, [&](int64_t, Turns turns) {
     with_parts(integral, false, [&](auto& mlp, auto contraction) {
-      for (Tile<T> tile(integral, layout, rows, mlp.input(), mlp.capacity); tile.advance();) {
-        tile.prefetch_sources(integral.features);
-        mlp.forward(tile);
-        for (int s = 0; s < streams_of(integral); ++s) {
-          contraction.forward(tile, mlp.output(s), out + s * stream_width(integral));
+      mixing.forward(turns, out, [&](Turns rows, T* sums) {
+        for (Tile<T> tile(integral, layout, rows, mlp.input(), mlp.capacity); tile.advance();) {
+          tile.prefetch_sources(integral.features);
+          mlp.forward(tile);
+          for (int s = 0; s < streams_of(integral); ++s) {
+            contraction.forward(tile, mlp.output(s), sums + s * stream_width(integral));
+          }
         }
-      }
+      });
     });
   });
 }
@@ -108,27 +132,15 @@ template <class T>
 void integrate_backward(const Integral<T>& integral, const T* grad_out, const double* mean,
                         const Gradients<T>& gradients, T* out) {
   const Layout layout(integral.quadrature, source_bytes(integral));
-  layout.parallel_turns(gradients.parts, [&](int64_t part, Turns rows) {
+  const Mixing<T> mixing(integral, streams_of(integral));
+  layout.parallel_turns(gradients.parts, [&](int64_t part, Turns turns) {
     const Gradients<T> own = own_copy(gradients, integral, part);
     with_parts(integral, true, [&](auto& mlp, auto contraction) {
-      T sensitivity[tile_edges];
-      for (Tile<T> tile(integral, layout, rows, mlp.input(), mlp.capacity); tile.advance();) {
-        tile.prefetch_sources(integral.features);
-        tile.prefetch_sources(own.features);
-        mlp.forward(tile);
-        for (int s = 0; s < streams_of(integral); ++s) {
-          const int64_t first = s * stream_width(integral);
-          contraction.backward(tile, mlp.output(s), mlp.output_delta(s), grad_out + first,
-                               own.features, own.source_pos ? sensitivity : nullptr,
-                               out ? out + first : nullptr);
+      mixing.backward(turns, grad_out, out, own.mixing, [&](Turns rows, const T* grad, T* sums) {
+        for (Tile<T> tile(integral, layout, rows, mlp.input(), mlp.capacity); tile.advance();) {
+          tile_backward(integral, tile, mlp, contraction, grad, mean, own, sums);
         }
-        mlp.backward(tile, own);
-        for (int e = 0; own.source_pos && e < tile.size; ++e) {
-          add_geometry_gradients(integral, tile.source[e], tile.query[e], tile.profile[e],
-                                 sensitivity[e], mlp.input_delta()[e], mean, own,
-                                 [](double* to, double value) { *to += value; });
-        }
-      }
+      });
     });
   });
 }

@@ -16,6 +16,7 @@ class Tile {
  public:
   int size = 0;
   int64_t source[tile_edges], query[tile_edges];
+  int64_t place[tile_edges];  // the query's row in the output; with mixing, its turn's number
   T coefficient[tile_edges];
   Profile profile[tile_edges];
 
@@ -32,7 +33,7 @@ class Tile {
   bool advance() {
     size = 0;
     with_dim(integral_.quadrature.balls, [&](auto dim) {
-      while (size < capacity_ && !turns_.empty()) take_from_row<dim>();
+      while (size < capacity_ && done_ < std::ssize(turns_)) take_from_row<dim>();
     });
     return size > 0;
   }
@@ -57,16 +58,17 @@ class Tile {
   template <int Dim>
   [[gnu::flatten]] void take_from_row() {
     const Quadrature quadrature = layout_.quadrature;
-    const Turn turn = turns_.front();
-    if (taken_ == 0 && turns_.size() > 2) {
-      layout_.prefetch_turn(turns_[2]);
-      prefetch(integral_.scale + turns_[2].row, 1);
+    const Turn turn = turns_[done_];
+    if (taken_ == 0 && done_ + 2 < std::ssize(turns_)) {
+      layout_.prefetch_turn(turns_[done_ + 2]);
+      prefetch(integral_.scale + turns_[done_ + 2].row, 1);
     }
     const Ball<Dim> ball(quadrature, turn.row);
     const View<T> offsets = offsets_;
     const bool is_jet = integral_.order > 0;  // Jets carry their coefficients themselves.
     const double scale = is_jet ? 0 : integral_.scale[turn.row];
     int64_t edge = turn.first + taken_;
+    const int64_t row = integral_.mixing ? done_ : turn.row - quadrature.graph.begin;
     int e = size;
     for (const int64_t last = std::min(turn.last, edge + capacity_ - e); edge < last; ++edge) {
       const int64_t i = quadrature.graph.source(turn.row, edge), slot = layout_.slot_of(i);
@@ -76,19 +78,20 @@ class Tile {
       const Profile shape = quadrature.mollifier(q);
       source[e] = i;
       query[e] = turn.row;
+      place[e] = row;
       profile[e] = shape;
       coefficient[e++] =
           is_jet ? 1 : static_cast<T>(quadrature.quad_weight[slot] * shape.value * scale);
     }
     size = e;
     taken_ = edge < turn.last ? edge - turn.first : 0;
-    if (edge == turn.last) turns_ = turns_.subspan(1);
+    if (edge == turn.last) ++done_;
   }
 
   const Integral<T>& integral_;
   const Layout& layout_;
   Turns turns_;
-  int64_t taken_ = 0;  // of the first turn's edges
+  int64_t done_ = 0, taken_ = 0;  // whole turns, and edges of the next
   View<T> offsets_;
   int capacity_;
 };

@@ -15,6 +15,8 @@ from pygno.ops.integral import Quadrature
 KINDS = ("scalar", "diagonal", "full")  # In the order of Contraction in csrc/kernels.h.
 MAX_LAYERS = 16  # max_layers in csrc/kernels.h
 MOMENT_BYTES, GPU_MOMENT_BYTES = 2**21, 2**27  # for each CPU thread, and for a GPU
+MIXING_BYTES = 2**22  # for a last layer or a group of moments that each CPU thread holds
+GROUP_ROWS = 24  # group_rows in csrc/cpu/mixing.h
 
 
 class Operands(NamedTuple):
@@ -111,10 +113,10 @@ def integrate(*operands: Any) -> tuple[Tensor, Tensor]:
     scale[:, 0] = 1
     if o.normalize:
         native.call("normalizing_scale", scale.device, o.quadrature.for_core(), o.order, scale)
-    if o.kind != "full":
-        native.call("integrate", scale.device, _core_integral(o, scale), 0, out)
-        return out, scale
     hidden, mixing = _split_last_layer(o)
+    if mixing is None or _core_mixes(mixing):
+        native.call("integrate", scale.device, _core_integral(hidden, scale, mixing), 0, out)
+        return out, scale
     for rows, moments in _moment_blocks(hidden):
         native.call("integrate", scale.device, _core_integral(hidden, scale), rows.start, moments)
         torch.mm(moments.flatten(0, 1), mixing, out=out[rows].flatten(0, 1))
@@ -131,21 +133,28 @@ def integrate_backward(*args: Any) -> tuple[Tensor, ...]:
     """The gradients of the differentiable operands; empty for those that are not needed."""
     *operands, scale, grad, mean, needed = args
     o, grad = Operands(*operands), grad.contiguous()
-    if o.kind != "full":
-        sums = _gradient_sums(o, needed)
-        native.call(
-            "integrate_backward", scale.device, _core_integral(o, scale), 0, grad, mean, sums, None
-        )
-        grads = add_parts(sums)
+    hidden, mixing = _split_last_layer(o)
+    if mixing is None or _core_mixes(mixing):
+        integral = _core_integral(hidden, scale, mixing)
+        sums = _gradient_sums(hidden, needed, mixing)
+        native.call("integrate_backward", scale.device, integral, 0, grad, mean, sums, None)
+        *grads, grad_mixing = add_parts(sums)
     else:
-        grads = _full_backward(o, scale, grad, mean, needed)
+        *grads, grad_mixing = _backward_in_blocks(hidden, mixing, scale, grad, mean, needed)
+    if mixing is not None:
+        grad_last = grad_mixing.view(-1, o.features.shape[2], o.out_channels).mT
+        grads[1] = torch.cat([grads[1], grad_last.flatten()])
     return tuple(g if need else grad.new_empty(0) for g, need in zip(grads, needed, strict=True))
 
 
-def _full_backward(
-    o: Operands, scale: Tensor, grad: Tensor, mean: Tensor | None, needed: Sequence[bool]
+def _backward_in_blocks(
+    hidden: Operands,
+    mixing: Tensor,
+    scale: Tensor,
+    grad: Tensor,
+    mean: Tensor | None,
+    needed: Sequence[bool],
 ) -> list[Any]:
-    hidden, mixing = _split_last_layer(o)
     integral, sums = _core_integral(hidden, scale), _gradient_sums(hidden, needed)
     grad_mixing, spare = torch.zeros_like(mixing), None
     for rows, moments in _moment_blocks(hidden):
@@ -153,21 +162,10 @@ def _full_backward(
         spare = torch.empty_like(moments) if spare is None else spare
         grad_moments = spare[: len(moments)]
         torch.mm(upstream, mixing.T, out=grad_moments.flatten(0, 1))  # Autocast spares out=.
-        native.call(
-            "integrate_backward",
-            scale.device,
-            integral,
-            rows.start,
-            grad_moments,
-            mean,
-            sums,
-            moments,
-        )
+        arguments = integral, rows.start, grad_moments, mean, sums, moments
+        native.call("integrate_backward", scale.device, *arguments)
         grad_mixing.addmm_(moments.flatten(0, 1).T, upstream)
-    grads = add_parts(sums)
-    grad_last = grad_mixing.view(-1, o.features.shape[2], o.out_channels).mT
-    grads[1] = torch.cat([grads[1], grad_last.flatten()])
-    return grads
+    return [*add_parts(sums[:-1]), grad_mixing]
 
 
 @integrate.register_fake
@@ -181,31 +179,43 @@ def _(*args: Any) -> tuple[Tensor, ...]:
     return tuple(x.new_empty(x.shape) if need else args[0].new_empty(0) for x, need in pairs)
 
 
-def _core_integral(o: Operands, scale: Tensor) -> tuple[Any, ...]:
+def _core_integral(o: Operands, scale: Tensor, mixing: Tensor | None = None) -> tuple[Any, ...]:
     mlp = o.parameters, list(o.widths), o.source_term, o.query_term
-    return o.quadrature.for_core(), scale, *mlp, o.features, KINDS.index(o.kind), o.order
+    return o.quadrature.for_core(), scale, *mlp, o.features, KINDS.index(o.kind), o.order, mixing
 
 
-def _gradient_sums(o: Operands, needed: Sequence[bool]) -> tuple[Any, ...]:
+def _gradient_sums(
+    o: Operands, needed: Sequence[bool], mixing: Tensor | None = None
+) -> tuple[Any, ...]:
     """Zeros for the core to add to, with a copy for each thread of what rows have in common."""
     parts = count_parts(o.ptr, len(o.source_pos))
     geometry = any(needed[GEOMETRY])
     wanted = needed[0], True, needed[2], needed[3], geometry, geometry, geometry
-    return tuple(
+    sums = [
         x.new_zeros(1 if name.startswith("query") else parts, *x.shape) if want else None
         for name, x, want in zip(o._fields, o.differentiable, wanted, strict=False)
-    )
+    ]
+    return *sums, None if mixing is None else mixing.new_zeros(parts, *mixing.shape)
 
 
-def _split_last_layer(o: Operands) -> tuple[Operands, Tensor]:
+def _split_last_layer(o: Operands) -> tuple[Operands, Tensor | None]:
     """A full kernel's hidden layers, and its last layer as ``[(hidden + 1) * c, out]``.
 
     The kernel is linear in its last hidden layer h. So the core sums the moments (h, 1) ⊗ f over
     each row, and the last layer then acts once for each query instead of once for each edge.
+    Other kernels stay whole.
     """
+    if o.kind != "full":
+        return o, None
     size = (o.widths[-2] + 1) * o.widths[-1]
     mixing = o.parameters[-size:].view(-1, o.out_channels, o.features.shape[2]).mT.flatten(0, 1)
-    return o._replace(parameters=o.parameters[:-size], widths=o.widths[:-1]), mixing
+    return o._replace(parameters=o.parameters[:-size], widths=o.widths[:-1]), mixing.contiguous()
+
+
+def _core_mixes(mixing: Tensor) -> bool:
+    """Whether the core applies the last layer. Otherwise torch does, to blocks of moments."""
+    size = len(mixing) * max(mixing.shape[1], GROUP_ROWS) * mixing.element_size()
+    return size <= MIXING_BYTES and not native.runs_gpu_kernels(mixing.device)
 
 
 def _moment_blocks(hidden: Operands) -> Iterator[tuple[slice, Tensor]]:

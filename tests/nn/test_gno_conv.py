@@ -227,8 +227,9 @@ def test_float64_positions_far_away_serve_a_float32_layer(backend):
     torch.testing.assert_close(layer(x, pos + 5e6, weight), layer(x, pos, weight))
 
 
-@pytest.mark.parametrize("kernel", ["diagonal", "full"])
-def test_large_graphs_cross_blocks_and_threads(fast_backend, monkeypatch, kernel):
+@pytest.mark.parametrize(("kernel", "room"), [("diagonal", 0), ("full", 0), ("full", 2**20)])
+def test_large_graphs_cross_blocks_and_threads(fast_backend, monkeypatch, kernel, room):
+    monkeypatch.setattr(pygno.ops.fused, "MIXING_BYTES", room)
     monkeypatch.setattr(pygno.ops.fused, "MOMENT_BYTES", 2**14)
     monkeypatch.setattr(pygno.ops.fused, "GPU_MOMENT_BYTES", 2**16)
     layer = GNOConv(

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from torch.testing import assert_close
 import pygno
 from pygno.calculus import differentiate
 from pygno.nn import GNOConv, LocalAttention, LocalConv, Mollifier
+from pygno.ops import fused
 
 # The mollifiers as the manual gives them, and their smoothness.
 PROFILES = {
@@ -116,9 +118,10 @@ def test_a_query_on_a_source(backend, mollifier, curvature, gap):
     inputs=st.sets(st.sampled_from(["source_pos", "source_x", "query_pos"])),
     normalize=st.booleans(),
     period=st.sampled_from([None, 2.0]),
+    room=st.sampled_from([0, fused.MIXING_BYTES]),
 )
 def test_the_core_gives_the_derivatives_and_their_gradients_of_the_reference(
-    fast_backend, dim, order, kernel, hidden, channels, inputs, normalize, period
+    fast_backend, dim, order, kernel, hidden, channels, inputs, normalize, period, room
 ):
     options = {"kernel": kernel, "hidden": hidden, "normalize": normalize, "period": period}
     layer = GNOConv(*channels, dim, 0.7, mollifier="octic", kernel_inputs=sorted(inputs), **options)
@@ -132,7 +135,8 @@ def test_the_core_gives_the_derivatives_and_their_gradients_of_the_reference(
         loss = sum(part.sin().sum() for part in parts)
         return *parts, *torch.autograd.grad(loss, [x, *layer.parameters()])
 
-    found = results()
+    with mock.patch.object(fused, "MIXING_BYTES", room):
+        found = results()
     with pygno.use_backend("reference"):
         assert_close(found, results(), rtol=1e-8, atol=1e-8)
 
