@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -79,6 +80,18 @@ def report(name: str, device: str, repeats: int, limits: Work) -> None:
     sys.stdout.flush()
 
 
+def report_on_avx2(name: str, repeats: int) -> None:
+    """With a cache of its own, or torch.compile would reuse its code for AVX-512 and go wrong."""
+    options = ["--only", name, "--repeats", str(repeats), "--no-header"]
+    with tempfile.TemporaryDirectory() as cache:
+        lowered = {
+            "ATEN_CPU_CAPABILITY": "avx2",
+            "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+            "TORCHINDUCTOR_CACHE_DIR": cache,
+        }
+        subprocess.run([sys.executable, __file__, *options], env=os.environ | lowered, check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
@@ -95,11 +108,7 @@ def main() -> None:
         if name != "AVX2 alone" or (device == "cpu" and instruction_set() == "avx2"):
             report(name, device, repeats, limits)
         elif device == "cpu" and instruction_set() == "avx512":
-            lowered = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
-            options = ["--only", name, "--repeats", str(repeats), "--no-header"]
-            subprocess.run(
-                [sys.executable, __file__, *options], env=os.environ | lowered, check=True
-            )
+            report_on_avx2(name, repeats)
 
 
 if __name__ == "__main__":
