@@ -12,13 +12,15 @@ from pygno.cli.demo import run_demo
 from pygno.cli.doctor import diagnose, show_diagnosis
 from pygno.cli.info import describe, show_description
 from pygno.cli.refine import default_radii, show_radii, study_gno
-from pygno.cli.train import names_in, options_in, show_run, train_with_bar
-from pygno.cli.use import predict_files, read_for, show_evaluation, study_model
+from pygno.cli.train import names_in, options_in, pairs_in, show_run, train_with_bar
+from pygno.cli.use import show_evaluation
 from pygno.data import MeshData
 from pygno.refinement import RadiusReport
-from pygno.training.examples import in_folder
+from pygno.training.data.study import in_folder
+from pygno.training.evaluation.refinement import study_surrogate
 from pygno.training.extra import require
-from pygno.training.presets import MODELS
+from pygno.training.prediction import read_for, written_files
+from pygno.training.presets import DEFAULT, MODELS
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -35,7 +37,11 @@ Radii = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder of solved meshes.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder of solved cases.")]
+Table = Annotated[
+    Path | None,
+    typer.Option(metavar="CSV", help="A row for each case. By default cases.csv in their folder."),
+]
 Pattern = Annotated[str, typer.Option(metavar="GLOB", help="Which files of the folder to take.")]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that pygno train wrote.")]
 
@@ -97,7 +103,7 @@ def refine(
         report = (
             study_gno(data, radius or default_radii(data), tol=tol, **options)
             if surrogate is None
-            else study_model(surrogate, data, **options)
+            else study_surrogate(surrogate, data, **options)
         )
     if plot is not None:
         report.plot(plot)
@@ -113,14 +119,15 @@ def refine(
 @app.command()
 def train(
     folder: Folder,
-    targets: Annotated[str, typer.Option(metavar="U,V", help="The fields to predict.")],
+    targets: Annotated[str, typer.Option(metavar="U,V", help="What to predict: fields, PATCH/FIELD, columns.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder for the model.")],
     inputs: Annotated[
-        str, typer.Option(metavar="A,B", help="The fields to read, besides the coordinates.")
+        str, typer.Option(metavar="A,B", help="What to read besides the mesh, of the same kinds.")
     ] = "",
+    table: Table = None,
     model: Annotated[
-        str, typer.Option(metavar="NAME", help=f"One of {', '.join(MODELS)}.")
-    ] = DEFAULTS["model"],
+        str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(MODELS)} ({DEFAULT}).")
+    ] = None,
     max_seconds: Annotated[
         float | None, typer.Option(metavar="S", help="How long to train (600).")
     ] = None,
@@ -132,13 +139,13 @@ def train(
     ] = None,
     pattern: Pattern = "*",
     validation: Annotated[
-        float, typer.Option(help="The share of the files to hold out.")
+        float, typer.Option(help="The fraction of the cases to hold out.")
     ] = DEFAULTS["validation"],
-    batch_size: Annotated[int, typer.Option(help="The meshes in a step.")] = DEFAULTS["batch_size"],
-    learning_rate: Annotated[float, typer.Option(help="The highest.")] = DEFAULTS["learning_rate"],
+    batch_size: Annotated[int | None, typer.Option(help="The cases in a step.")] = None,
+    learning_rate: Annotated[float | None, typer.Option(help="Peak learning rate.")] = None,
     max_points: Annotated[
-        int, typer.Option(help="Thin larger meshes to this in each step.")
-    ] = DEFAULTS["max_points"],
+        int | None, typer.Option(help="The most points of a case's domain in a step.")
+    ] = None,
     curriculum: Annotated[
         bool, typer.Option("--curriculum", help="Go from few points to all of them.")
     ] = False,
@@ -149,14 +156,15 @@ def train(
     noise: Annotated[float, typer.Option(help="Added to the start of a rollout.")] = 0.0,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the split, weights and batches.")] = 0,
 ) -> None:
-    """Train a surrogate on a folder of simulations."""
+    """Train a surrogate on a folder of solved cases."""
     surrogate = train_with_bar(
         in_folder(folder, pattern, is_series=rollout is not None),
         out,
         inputs=names_in(inputs),
         targets=names_in(targets),
+        table=table,
         model=model,
-        options=options_in(option or []),
+        options=options_in(option),
         max_seconds=max_seconds,
         max_steps=max_steps,
         resume=resume,
@@ -173,12 +181,14 @@ def train(
 
 
 @app.command()
-def evaluate(run: Run, folder: Folder, pattern: Pattern = "*", json: Json = False) -> None:
-    """Show a trained model's relative L2 errors on a folder of simulations."""
+def evaluate(
+    run: Run, folder: Folder, table: Table = None, pattern: Pattern = "*", json: Json = False
+) -> None:
+    """Show a trained model's relative L2 errors on a folder of solved cases."""
     model = pygno.load_model(run)
-    files = in_folder(folder, pattern, model._config.is_series, model.dim)
+    files = in_folder(folder, pattern, model._config.schema.is_series, model.dim)
     with console.working("Evaluating"):
-        evaluation = pygno.training.evaluate(model, files)
+        evaluation = pygno.training.evaluate(model, files, table=table)
     if json:
         console.print_json(evaluation.to_dict())
     else:
@@ -188,8 +198,17 @@ def evaluate(run: Run, folder: Folder, pattern: Pattern = "*", json: Json = Fals
 @app.command()
 def predict(
     run: Run,
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Meshes with the inputs.")],
+    cases: Annotated[
+        list[Path],
+        typer.Argument(metavar="CASE...", help="Meshes, case directories, or folders of them."),
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
+    table: Table = None,
+    values: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="An input of all cases. Repeat for more."),
+    ] = None,
+    pattern: Pattern = "*",
     steps: Annotated[
         int | None, typer.Option(min=1, help="The time steps to go on, if the model takes any (1).")
     ] = None,
@@ -198,11 +217,13 @@ def predict(
         typer.Option(metavar="F", help="Coarsen the sources to this fraction of each radius."),
     ] = None,
 ) -> None:
-    """Write each mesh again, with a field NAME_pred for each target."""
+    """Write each case with a field NAME_pred for each target, and predictions.csv."""
     model = pygno.load_model(run)
     if thin is not None:
         pygno.nn.thin_sources(model.model, thin)
-    predict_files(model, files, out, steps)
+    options: dict[str, Any] = {"table": table, "steps": steps, "pattern": pattern}
+    for file in written_files(model, cases, out, parameters=pairs_in(values, "--set"), **options):
+        console.say(f"Saved {file}")
 
 
 @app.command()

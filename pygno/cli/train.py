@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pygno.cli import console
-from pygno.refinement.report import ratio
 from pygno.training import Surrogate, runs, train
-from pygno.training.examples import Source
-from pygno.training.extra import require
-from pygno.training.job import launched
+from pygno.training.data.study import Source
+from pygno.training.fit.job import launched
 
 
 def names_in(text: str) -> list[str]:
@@ -20,12 +18,15 @@ def names_in(text: str) -> list[str]:
     ]
 
 
-def options_in(pairs: list[str]) -> dict[str, Any]:
+def pairs_in(pairs: list[str] | None, flag: str) -> dict[str, str]:
+    if odd := [pair for pair in pairs or [] if "=" not in pair]:
+        raise ValueError(f"{flag} takes NAME=VALUE, not {odd[0]!r}.")
+    return dict(pair.split("=", 1) for pair in pairs or [])
+
+
+def options_in(pairs: list[str] | None) -> dict[str, Any]:
     options = {}
-    for pair in pairs:
-        name, is_pair, value = pair.partition("=")
-        if not is_pair:
-            raise ValueError(f"--option takes NAME=VALUE, as in channels=64, not {pair!r}.")
+    for name, value in pairs_in(pairs, "--option").items():
         try:
             options[name] = json.loads({"True": "true", "False": "false"}.get(value, value))
         except ValueError:
@@ -34,19 +35,11 @@ def options_in(pairs: list[str]) -> dict[str, Any]:
 
 
 def train_with_bar(data: Source, out: Path, **settings: Any) -> Surrogate:
-    require("lightning", "safetensors")
     if launched()[0] > 0:  # Rank 0 speaks for all.
         return train(data, out, distributed=True, **settings)
     with console.progress("Reading") as show:
-        from lightning.pytorch.callbacks import LambdaCallback
-
-        def update(trainer: Any, loop: Any, *_: Any) -> None:
-            history = loop.progress.history
-            show(loop.progress.share(), _state(history[-1]) if history else "Training")
-
-        bar = LambdaCallback(on_train_batch_end=update)
         try:
-            return train(data, out, trainer={"callbacks": [bar]}, distributed=True, **settings)
+            return train(data, out, report=show, distributed=True, **settings)
         except KeyboardInterrupt:
             console.say("Stopped. To go on from the last checkpoint, repeat this with --resume.")
             raise
@@ -60,11 +53,5 @@ def show_run(out: Path, model: Surrogate) -> None:
     console.say(f"{type(model.model).__name__} with {weights:,} weights{radius}")
     checkpoint = runs.read_checkpoint(out)
     if checkpoint is not None and checkpoint.progress.history:
-        console.say(_state(checkpoint.progress.history[-1]), style="bold")
+        console.say(checkpoint.progress.summary(), style="bold")
     console.say(f"Saved {out}, with the pictures {runs.LOSS_CURVE} and {runs.PICTURE}")
-
-
-def _state(row: dict[str, Any]) -> str:
-    validation = "" if row["validation"] is None else f", validation {ratio(row['validation'])}"
-    errors = f"training error {ratio(row['training'])}{validation}"
-    return f"{row['seconds']:.0f} s, step {row['step']:,}: {errors}"

@@ -1,5 +1,6 @@
 """Whole operators, called as ``model(data)`` or ``model(data, query_pos, query_batch)``."""
 
+from pygno.models.boundary import BoundaryNO
 from pygno.models.deeponet import DeepONet
 from pygno.models.fno import FNO, SFNO
 from pygno.models.gino import GINO
@@ -16,6 +17,7 @@ __all__ = [
     "GNO",
     "SFNO",
     "UNO",
+    "BoundaryNO",
     "DeepONet",
     "MultiScaleGNO",
     "OFormer",

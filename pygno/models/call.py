@@ -11,6 +11,7 @@ from pygno.models.geometry import Geometry
 from pygno.nn.layer import check_dim, check_weights, without_voids
 from pygno.ops import ranks
 from pygno.ops.graph import is_index
+from pygno.transforms.transform import _samples
 
 
 def sources_of(data: Any, dim: int, query_pos: Any, query_batch: Any) -> Geometry:
@@ -21,6 +22,18 @@ def sources_of(data: Any, dim: int, query_pos: Any, query_batch: Any) -> Geometr
     if ranks.is_split():
         _check_parts_differ(data.pos)
     return Geometry(data.pos, weight, None if ranks.is_split() else data.batch, mesh=data)
+
+
+def samples_of(
+    data: Data, query_pos: Tensor | None, query_batch: Tensor | None
+) -> list[tuple[Data, Tensor | None]]:
+    """Each sample by itself, with its own queries."""
+    if data.batch is None or not len(data.batch):
+        return [(data, query_pos)]
+    return [
+        (sample, query_pos if query_pos is None or query_batch is None else query_pos[query_batch == k])
+        for k, sample in enumerate(_samples(data))
+    ]
 
 
 def input_of(data: Data, channels: int, dtype: torch.dtype) -> Tensor:

@@ -5,21 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
-
-@dataclass(frozen=True)
-class Field:
-    """An input or target, with the shape of one node's value.
-
-    A ``computed`` one comes from the geometry, and any other from the sample.
-    """
-
-    name: str
-    shape: list[int]
-    computed: bool
-
-    @property
-    def channels(self) -> int:
-        return math.prod(self.shape)
+from pygno.training.data.schema import Field, Schema, channels
 
 
 @dataclass(frozen=True)
@@ -42,6 +28,7 @@ class Domain:
         spacing: That of the nodes, in the coarsest.
         fill: About the share that one takes up of the cube on the box's longest side.
         time_step: That of the series, if they give their times.
+        cell_dim: The dimension of the cells, if it is known.
     """
 
     low: list[float]
@@ -50,6 +37,7 @@ class Domain:
     spacing: float
     fill: float
     time_step: float | None
+    cell_dim: int | None
 
     @property
     def size(self) -> list[float]:
@@ -91,18 +79,15 @@ class Config:
     settings: Settings
 
     def __post_init__(self) -> None:
-        for statistics, fields in ((self.x, self.reads), (self.y, self.targets)):
+        for statistics, fields in ((self.x, self.schema.reads), (self.y, self.targets)):
             for row in dataclasses.astuple(statistics):
                 if len(row) != channels(fields) or not all(map(math.isfinite, row)):
                     raise ValueError("the statistics do not fit the fields")
 
     @property
-    def is_series(self) -> bool:
-        return self.settings.rollout is not None
-
-    @property
-    def reads(self) -> list[Field]:
-        return self.inputs + self.targets if self.is_series else self.inputs
+    def schema(self) -> Schema:
+        is_series = self.settings.rollout is not None
+        return Schema(self.inputs, self.targets, len(self.domain.low), is_series)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -116,7 +101,3 @@ class Config:
             Domain(**stored["domain"]),
             Settings(**stored["settings"]),
         )
-
-
-def channels(fields: list[Field]) -> int:
-    return sum(field.channels for field in fields)

@@ -4,25 +4,77 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from pygno.models import FNO, GINO, GNO, UNO, MultiScaleGNO, OFormer, TransformerNO
-from pygno.models.model import Model
+from pygno.models import FNO, GINO, GNO, UNO, BoundaryNO, MultiScaleGNO, OFormer, TransformerNO
+from pygno.models.boundary import K
 from pygno.nn import SinusoidalEncoding, thin_sources
 from pygno.nn.layer import check_choice
 from pygno.ops.geometry import check_period
-from pygno.training.config import Config, channels
-from pygno.training.survey import Survey
+from pygno.training.config import Config
+from pygno.training.data.schema import CASE, Schema, channels
+from pygno.training.data.survey import Survey
 
 Options = dict[str, Any]
 
 # These are stored in the units of the data. The model itself works in the unit box.
-_LENGTHS = ("radius", "cell_size", "period", "size", "bounds")
+_LENGTHS = ("radius", "cell_size", "period", "size", "bounds", "body", "wall_spacing")
+# These follow from the data, and are no options.
+_DERIVED = {"size", "bounds", "body", "walls"}
+_COLUMNS = {"case_inputs", "wall_inputs", "case_outputs"}
 _GRID_POINTS = 2048
+DEFAULT = "boundary"
+
+
+class Recipe(NamedTuple):
+    """The settings of training that suit a model."""
+
+    batch_size: int
+    learning_rate: float
+    max_points: int
+
+
+def recipe(name: str, schema: Schema, options: Options) -> Recipe:
+    """Queries are independent of one another, so a step needs few. An integral needs many."""
+    if name == DEFAULT and not _reads_volume(schema, options["walls"]):
+        return Recipe(K("BS", 16), K("LR", 0.006), K("PTS", 192))
+    return Recipe(6, K("VLR", 0.025), 4096)
+
+
+def importance_power(name: str) -> float:
+    """A point counts in training by this power of its weight.
+
+    A mesh is fine where the answer matters, and by weight alone a wall would count for nothing
+    beside its far field.
+    """
+    return K("POW", 0.25) if name == DEFAULT else 0.5
+
+
+def reads_walls(name: str, options: Mapping[str, Any]) -> bool:
+    """Whether it would, on meshes. The sides of a periodic domain are no walls."""
+    return name == DEFAULT and not options.get("period")
+
+
+def _reads_volume(schema: Schema, walls: bool) -> bool:
+    return not walls or any(field.role == "field" for field in schema.reads)
 
 
 def _size(survey: Survey) -> list[float]:
     return [max(side, survey.cell) for side in survey.domain.size]
+
+
+def _boundary(survey: Survey) -> Options:
+    low, walls = survey.domain.low, survey.wall_spacing is not None
+    options = {
+        "walls": walls,
+        "body": [[x - start for x, start in zip(corner, low, strict=True)] for corner in survey.body],
+        "wall_spacing": (survey.wall_spacing or survey.cell) * K("DELTA", 0.5),
+        "cell_size": survey.cell,
+        "size": _size(survey),
+    }
+    if _reads_volume(survey.schema, walls):
+        return options | {"channels": K("VCH", 32), "depth": K("VDEPTH", 1)}
+    return options | {"frequencies": K("FREQ", 3), "channels": K("CH", 96), "depth": K("DEPTH", 4)}
 
 
 def _multiscale(survey: Survey) -> Options:
@@ -55,7 +107,8 @@ def _oformer(survey: Survey) -> Options:
     return _transformer(survey) | {"size": _size(survey)}
 
 
-MODELS: dict[str, tuple[type[Model], Callable[[Survey], Options]]] = {
+MODELS: dict[str, tuple[Any, Callable[[Survey], Options]]] = {
+    "boundary": (BoundaryNO, _boundary),
     "multiscale": (MultiScaleGNO, _multiscale),
     "gino": (GINO, _gino),
     "gno": (GNO, _gno),
@@ -73,7 +126,7 @@ def model_name(name: str) -> str:
 
 
 def check_options(name: str, given: Mapping[str, Any]) -> None:
-    known = [*(_defaults(name).keys() - {"size", "bounds"}), "frequencies", "thin"]
+    known = [*(_defaults(name).keys() - _DERIVED), "frequencies", "thin"]
     for option in given:
         check_choice(option, sorted(known), f"an option of {name}")
 
@@ -98,24 +151,29 @@ def resolved(config: Config) -> Config:
     return dataclasses.replace(config, options=options)
 
 
-def build(config: Config) -> Model:
+def build(config: Config) -> Any:
     dim, side = len(config.domain.low), max(config.domain.size)
     options = {k: _scaled(v, side) if k in _LENGTHS else v for k, v in config.options.items()}
     periods = check_period(options["period"], dim, None) or [0.0] * dim
     waves = SinusoidalEncoding(
         dim, options.pop("frequencies"), wavelength=[p or 2 for p in periods]
     )
-    kind: Any = MODELS[model_name(config.model)][0]
-    fraction = options.pop("thin", None)
-    model = kind(channels(config.reads), channels(config.targets), dim, encoding=waves, **options)
+    kind, fraction = MODELS[model_name(config.model)][0], options.pop("thin", None)
+    # A label is read as one column for each value that it takes.
+    roles = [f.role for f in config.schema.reads for _ in f.labels or range(f.channels)]
+    if kind is BoundaryNO:
+        places = [f.location for f in config.targets for _ in range(f.channels)]
+        options["case_inputs"] = [k for k, role in enumerate(roles) if role == "parameter"]
+        options["wall_inputs"] = [k for k, role in enumerate(roles) if role == "wall"]
+        options["case_outputs"] = [k for k, place in enumerate(places) if place == CASE]
+    model = kind(len(roles), channels(config.targets), dim, encoding=waves, **options)
     return model if fraction is None else thin_sources(model, fraction)
 
 
 def _defaults(name: str) -> Options:
     parameters = inspect.signature(MODELS[name][0]).parameters.values()
-    return {
-        p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and p.name != "encoding"
-    }
+    keywords = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    return {key: value for key, value in keywords.items() if key not in {"encoding", *_COLUMNS}}
 
 
 def _scaled(length: Any, side: float) -> Any:

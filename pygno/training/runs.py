@@ -15,11 +15,12 @@ from torch import Tensor
 
 from pygno.files import SCRATCH, replacing
 from pygno.io.formats import describe_fault
+from pygno.refinement.report import ratio
 from pygno.training.config import Config
 from pygno.training.extra import require
 from pygno.training.surrogate import Surrogate
 
-VERSION = 1
+VERSION = 2
 CONFIG, WEIGHTS, CHECKPOINT = "config.json", "model.safetensors", "checkpoint.safetensors"
 HISTORY, LOSS_CURVE, PICTURE = "history.json", "loss.png", "prediction.png"
 
@@ -39,13 +40,22 @@ class Progress:
     seconds: float = 0.0
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
-    def share(self, step: int | None = None) -> float:
+    def fraction(self, step: int | None = None) -> float:
         """Of the limit that is nearer, at this step or at another."""
         done = (
             (self.seconds, self.max_seconds),
             (self.step if step is None else step, self.max_steps),
         )
         return min(1.0, max(used / limit for used, limit in done if limit))
+
+    def summary(self) -> str:
+        """The errors at the last checkpoint, in a line."""
+        if not self.history:
+            return "Training"
+        row = self.history[-1]
+        validation = "" if row["validation"] is None else f", validation {ratio(row['validation'])}"
+        errors = f"training error {ratio(row['training'])}{validation}"
+        return f"{row['seconds']:.0f} s, step {row['step']:,}: {errors}"
 
 
 @dataclass
@@ -77,7 +87,8 @@ def read_config(folder: Path) -> Config:
     if not (folder / CONFIG).is_file():
         raise ValueError(f"{folder} is no run: it has no {CONFIG}. Name the --out of pygno train.")
     with _reading(folder / CONFIG):
-        return Config.from_dict(_checked(json.loads((folder / CONFIG).read_bytes()), "pygno.run"))
+        stored = _checked(json.loads((folder / CONFIG).read_bytes()), "pygno.run")
+        return Config.from_dict(_from_version_1(stored) if stored["version"] == 1 else stored)
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
@@ -130,9 +141,18 @@ def _labelled(kind: str, content: dict[str, Any]) -> str:
 def _checked(stored: dict[str, Any], kind: str) -> dict[str, Any]:
     if stored["format"] != kind:
         raise ValueError(f"its format is {stored['format']!r}, and not {kind!r}")
-    if stored["version"] != VERSION:
+    if stored["version"] not in range(1, VERSION + 1):
         raise ValueError(f"it is of version {stored['version']!r}, so it needs a later pygno")
     return stored
+
+
+def _from_version_1(config: dict[str, Any]) -> dict[str, Any]:
+    """Its fields all lie on the nodes. The other files of a run are alike in both versions."""
+    fields = {
+        key: [field | {"support": "nodes"} for field in config[key]]
+        for key in ("inputs", "targets")
+    }
+    return config | fields | {"domain": config["domain"] | {"cell_dim": None}}
 
 
 def _write_json(file: Path, kind: str, content: dict[str, Any]) -> None:

@@ -14,21 +14,21 @@ from typing import Any
 import lightning
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch
+from torch.utils.data import DataLoader
 
-from pygno.calculus.integrals import Measure
-from pygno.training.batches import Batches
-from pygno.training.config import Config
-from pygno.training.evaluation import errors_on, mean_squares, per_field
-from pygno.training.job import Job
+from pygno.training.data.batches import Batches
+from pygno.training.data.reading import Report
+from pygno.training.data.sample import Sample
+from pygno.training.evaluation.errors import errors_on
+from pygno.training.fit.job import Job
+from pygno.training.fit.loss import training_loss
+from pygno.training.fit.soap import Soap
 from pygno.training.runs import Checkpoint, write_checkpoint
-from pygno.training.soap import Soap
 from pygno.training.surrogate import Surrogate
 
 _BETAS = (0.9, 0.95)
 _WARMUP = 30  # steps
-_DECAY = 0.8  # the share of the run in which the learning rate falls to zero
-_FAINT = 0.1  # of a target's usual size: no sample's error is relative to less
+_DECAY = 0.8  # the fraction of the run in which the learning rate falls to zero
 _CHECKPOINTS, _LONGEST_GAP = 20, 60.0  # in a run, and the seconds between two
 _OVERHEAD = 0.05  # the most of the time that validation and saving may take
 
@@ -37,7 +37,7 @@ class Loop(lightning.LightningModule):
     """Trains until a limit is reached, with a validation and a checkpoint from time to time.
 
     Lightning's own checkpoints are pickles, so they stay off. The ranks of a job share each
-    step's examples, and decide by one clock.
+    step's cases, and decide by one clock.
     """
 
     def __init__(
@@ -48,14 +48,15 @@ class Loop(lightning.LightningModule):
         start: Checkpoint,
         folder: Path,
         job: Job,
+        report: Report,
     ) -> None:
         super().__init__()
         self.surrogate, self.batches, self.held_out = surrogate, batches, held_out
         self.progress, self.folder, self.settings = start.progress, folder, batches.settings
         self.soap = Soap(surrogate.parameters(), self.settings.learning_rate, _BETAS)
-        self.job, self._optimizer_state = job, start.optimizer
+        self.job, self.report, self._optimizer_state = job, report, start.optimizer
         self._errors: list[float] = []
-        self._saved_at, self._rested_at = self.progress.share(), 0.0
+        self._saved_at, self._rested_at = self.progress.fraction(), 0.0
 
     def run(self, options: Mapping[str, Any]) -> None:
         defaults = {
@@ -75,13 +76,13 @@ class Loop(lightning.LightningModule):
                     "several devices, start it with torchrun and pass distributed=True."
                 )
             try:
-                trainer.fit(self, self._stream())
+                trainer.fit(self, DataLoader(self.batches, batch_size=None, sampler=self._steps()))
             except SystemExit:  # Lightning's answer to Ctrl-C and to SIGTERM
                 raise KeyboardInterrupt from None
 
-    def _stream(self) -> Iterator[Batch]:
+    def _steps(self) -> Iterator[tuple[int, float]]:
         for step in itertools.count(self.progress.step):
-            yield self.batches.at(step, self.progress.share(step), self.job.rank, self.job.size)
+            yield step, self.progress.fraction(step)
 
     def configure_optimizers(self) -> Soap:
         self.soap.load_state_dict(self.soap.state_dict() | {"state": self._optimizer_state})
@@ -90,17 +91,14 @@ class Loop(lightning.LightningModule):
     def on_train_start(self) -> None:
         self._started = monotonic() - self.progress.seconds
 
-    def training_step(self, batch: Batch, _: int) -> Tensor:
-        progress = self.progress
-        rate = min(1, (progress.step + 1) / _WARMUP) * min(1, (1 - progress.share()) / _DECAY)
+    def training_step(self, batch: tuple[Sample, float], _: int) -> Tensor:
+        progress, (sample, part) = self.progress, batch
+        rate = min(1, (progress.step + 1) / _WARMUP) * min(1, (1 - progress.fraction()) / _DECAY)
         for group in self.soap.param_groups:
             group["lr"] = rate * self.settings.learning_rate
 
-        out, truth = self.surrogate._beside_truth(batch)
-        loss, error = _loss(out, truth, batch, self.surrogate._config)
-        whole_loss, whole_error = self.job.total(
-            batch.share * loss.item(), batch.share * error.item()
-        )
+        loss, error = training_loss(self.surrogate._network, sample)
+        whole_loss, whole_error = self.job.total(part * loss.item(), part * error.item())
         if not math.isfinite(whole_loss):
             raise ValueError(
                 f"the loss is not finite at step {progress.step}. Train anew with a lower "
@@ -108,7 +106,7 @@ class Loop(lightning.LightningModule):
             )
         self._errors.append(whole_error)
         self.log("training_error", self._errors[-1], batch_size=1)
-        return loss * (batch.share * self.job.size)  # Lightning takes the mean over the ranks.
+        return loss * (part * self.job.size)  # Lightning takes the mean over the ranks.
 
     def on_train_batch_end(self, *_: Any) -> None:
         progress = self.progress
@@ -116,13 +114,14 @@ class Loop(lightning.LightningModule):
         progress.seconds, is_stopped, is_signalled = self.job.largest(
             monotonic() - self._started, self.trainer.should_stop, self.trainer.received_sigterm
         )
-        self.trainer.should_stop = bool(is_stopped) or progress.share() == 1
+        self.trainer.should_stop = bool(is_stopped) or progress.fraction() == 1
         last = progress.history[-1]["seconds"] if progress.history else 0
-        is_due = progress.share() >= self._saved_at + 1 / _CHECKPOINTS
+        is_due = progress.fraction() >= self._saved_at + 1 / _CHECKPOINTS
         is_due |= progress.seconds >= last + _LONGEST_GAP
         is_ending = self.trainer.should_stop or is_signalled
         if is_ending or (is_due and progress.seconds >= self._rested_at):
             self._checkpoint()
+        self.report(progress.fraction(), progress.summary())
 
     def on_train_end(self) -> None:
         if self._errors:  # One of Lightning's own limits, or a callback, has ended the run.
@@ -130,7 +129,7 @@ class Loop(lightning.LightningModule):
 
     def _checkpoint(self) -> None:
         progress, began = self.progress, monotonic()
-        own = (self.batches.examples[i] for i in self.held_out[self.job.rank :: self.job.size])
+        own = map(self.batches.whole, self.held_out[self.job.rank :: self.job.size])
         errors = [e for one in own for e in errors_on(self.surrogate, one)[0] if e is not None]
         total, count = self.job.total(math.fsum(errors), len(errors))
         progress.history.append(
@@ -144,26 +143,8 @@ class Loop(lightning.LightningModule):
         weights, state = self.surrogate.model.state_dict(), self.soap.state_dict()["state"]
         if self.job.rank == 0:
             write_checkpoint(self.folder, Checkpoint(progress, weights, state))
-        self._errors, self._saved_at = [], progress.share()
+        self._errors, self._saved_at = [], progress.fraction()
         self._rested_at = progress.seconds + self.job.largest(monotonic() - began)[0] / _OVERHEAD
-
-
-def _loss(out: Tensor, truth: Tensor, batch: Batch, config: Config) -> tuple[Tensor, Tensor]:
-    """Each target's relative error in units of what there is to learn of it; and their plain mean.
-
-    A large mean would otherwise hide a pressure beside a velocity.
-    """
-    measure, targets = Measure(batch.importance, batch.batch), config.targets
-    error, size = (mean_squares(f, measure, targets) for f in (out - truth, truth))
-    values = config.x if config.is_series else config.y
-    mean, std = out.new_tensor([values.mean, values.std])[:, -out.shape[-1] :]
-    typical = per_field(mean.square() + std.square(), targets)
-    unknown = per_field(out.new_tensor(config.y.std).square(), targets)
-    # An unloaded case, whose truth is zero or nearly so, must not swamp the others.
-    size = size.where(size > 0, typical).clamp(min=_FAINT**2 * typical + 1e-300)
-    relative = (error / size + 1e-30).sqrt()
-    loss = relative * (typical / unknown).where(unknown > 0, 0).sqrt()
-    return loss.mean(), relative.detach().mean()
 
 
 @contextlib.contextmanager

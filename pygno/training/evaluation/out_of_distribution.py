@@ -1,17 +1,17 @@
-"""The ways in which a sample can be unlike all that a model was trained on."""
+"""The ways in which a case can be unlike all that a model was trained on."""
 
 from collections.abc import Iterator, Sequence
 
 from torch import Tensor
 
 from pygno.training.config import Config
-from pygno.training.survey import SAME_STEP, spacing
+from pygno.training.data.survey import SAME_STEP, spacing
 
 _MARGIN = 0.02  # of the box's longest side
 _MEASURE = 2.0  # the factor by which it may leave the trained range
 
 
-def doubts(
+def unfamiliar(
     config: Config,
     radius: float | None,
     pos: Tensor,
@@ -54,7 +54,7 @@ def doubts(
 
 
 def _out_of_range(config: Config, x: Tensor) -> Iterator[str]:
-    names = [field.name for field in config.reads for _ in range(field.channels)]
+    names = [field.name for field in config.schema.reads for _ in range(field.channels)]
     for name, value, least, most in zip(
         names, x.unbind(-1), config.x.least, config.x.most, strict=True
     ):

@@ -1,0 +1,270 @@
+"""An operator that reads the walls and the parameters of a case, and answers at any point."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Data
+
+from pygno.models.call import input_of, samples_of, sources_of
+from pygno.models.multiscale import MultiScaleGNO
+from pygno.models.pieces import GPU_POINTS, POINTS
+from pygno.models.walls import MODES, Body, Walls, at_corners, wall_offsets, wall_spectrum, walls_of
+from pygno.nn import Interpolate, SinusoidalEncoding
+from pygno.nn.field import PositionReader, perceptron
+from pygno.nn.layer import check_choice, check_count, check_positive, reset_children
+from pygno.ops import ranks
+from pygno.ops.geometry import Period
+from pygno.transforms.transform import Box, check_box
+
+import os
+def K(name, default):
+    return type(default)(os.environ.get(name, default))
+
+_CODE = K("CODE", 32)  # principal components of the walls' spectrum
+_CONDITION = K("COND", 48)
+_LATENT = 32  # channels of the volume encoder
+# Variations of the spectrum below this come from the mesh as much as from the shape.
+_NOISE = K("NOISE", 0.1)
+_THINNEST = K("THIN", 0.25)  # side of the body's box, over its longest
+
+
+class BoundaryNO(PositionReader):
+    """DOC"""
+
+    code_mean: Tensor
+    code_basis: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        dim: int,
+        *,
+        channels: int = 96,
+        depth: int = 4,
+        walls: bool = True,
+        body: Box = (0.0, 1.0),
+        wall_spacing: float = 0.01,
+        case_inputs: Sequence[int] = (),
+        wall_inputs: Sequence[int] = (),
+        case_outputs: Sequence[int] = (),
+        cell_size: float | None = None,
+        levels: int = 2,
+        modes: int | Sequence[int] | None = None,
+        size: float | Sequence[float] = 1.0,
+        hidden: Sequence[int] = (16,),
+        period: Period = None,
+        encoding: nn.Module | None = None,
+    ) -> None:
+        super().__init__(dim, period, encoding)
+        self.in_channels = 0 if in_channels == 0 else check_count(in_channels, "in_channels")
+        self.out_channels = check_count(out_channels, "out_channels")
+        self.walls = check_choice(walls, (False, True), "walls")
+        if walls and (dim > 3 or any(self.coordinates.period)):
+            raise ValueError("with a period, or over three coordinates, pass walls=False.")
+        if wall_inputs and not walls:
+            raise ValueError("wall_inputs need walls=True.")
+        self._box = [corner.tolist() for corner in check_box(body, dim, "body")]
+        self.wall_spacing = check_positive(wall_spacing, "wall_spacing")
+        self.case_inputs, self.wall_inputs = list(case_inputs), list(wall_inputs)
+        self.case_outputs = _columns(case_outputs, out_channels, "case_outputs")
+        named = _columns([*case_inputs, *wall_inputs], in_channels, "case_inputs and wall_inputs")
+        self.field_inputs = [k for k in range(in_channels) if k not in named]
+
+        channels, depth = check_count(channels, "channels"), check_count(depth, "depth")
+        near = (2 + 2 * dim) * walls
+        self.volume = None
+        if self.field_inputs or not walls:
+            self.volume = MultiScaleGNO(
+                len(self.field_inputs) + len(case_inputs) + near,
+                _LATENT,
+                dim,
+                channels=min(channels, _LATENT),
+                cell_size=cell_size,
+                levels=levels,
+                modes=modes,
+                size=size,
+                hidden=hidden,
+                skip=True,
+                period=period,
+                encoding=self.encoding,
+            )
+        self.radius = self.volume and self.volume.radius
+        self.modes = self.volume and self.volume.modes
+        latent = _LATENT if self.volume else 0
+
+        spectrum = MODES[dim] ** dim * (1 + dim + len(wall_inputs)) if walls else 0
+        self.register_buffer("code_mean", torch.zeros(spectrum))
+        self.register_buffer("code_basis", torch.randn(spectrum, _CODE) / math.sqrt(1 + spectrum))
+        self.condition = perceptron([_CODE + len(case_inputs), channels, _CONDITION])
+        self.lift = nn.Linear(self._encoded + near + latent, channels)
+        self.blocks = nn.ModuleList(
+            _Modulated(channels, perceptron([channels] * 3)) for _ in range(depth)
+        )
+        self.project = _Modulated(channels, nn.Linear(channels, out_channels - len(case_outputs)))
+        self.head = None
+        if case_outputs:
+            self.head = perceptron([_CONDITION + latent, channels, len(case_outputs)])
+
+    def reset_parameters(self) -> None:
+        """Draw all parameters again."""
+        reset_children(self)
+
+    def forward(
+        self, data: Data, query_pos: Tensor | None = None, query_batch: Tensor | None = None
+    ) -> Tensor:
+        """Apply the operator.
+
+        Args:
+            data: A ``Data`` or ``Batch`` with ``x``, ``pos``, ``quad_weight`` and the cells.
+            query_pos: Where to answer, ``[m, dim]``, if not at ``data.pos``.
+            query_batch: The sample of each query, sorted, if ``data`` holds several.
+
+        Returns:
+            The output, ``[m, out_channels]``.
+        """
+        sources_of(data, self.dim, query_pos, query_batch)
+        samples = samples_of(data, query_pos, query_batch)
+        return torch.cat([self._on_sample(*sample) for sample in samples])
+
+    @torch.no_grad()
+    def fit(self, samples: Iterable[Data]) -> "BoundaryNO":
+        """Finds the ways in which the walls of the training samples differ. Call it first.
+
+        Without it the model reads a random projection of the spectrum, and learns more slowly.
+        """
+        spectra = [self.read_walls(*self._walls_and_values(data)) for data in samples]
+        return self.fit_spectra(torch.stack(spectra))
+
+    def fit_spectra(self, spectra: Tensor) -> "BoundaryNO":
+        mean = spectra.mean(0)
+        _, singular, axes = torch.linalg.svd(spectra - mean, full_matrices=False)
+        std = singular[:_CODE] / math.sqrt(len(spectra))
+        floor = _NOISE + K("REL", 0.0) * std[0]
+        if K("SHOW", 0): print(std, mean.norm())
+        self.code_mean.copy_(mean)
+        self.code_basis.zero_()[:, : len(std)] = axes[:_CODE].T * std / (std**2 + floor**2)
+        return self
+
+    def read_walls(self, walls: Walls, x: Tensor) -> Tensor:
+        """The spectrum of one sample, from all its inputs at the walls' corners."""
+        return wall_spectrum(walls, x[..., self.wall_inputs], self._body(walls.corners))
+
+    def answer(
+        self, x: Tensor, pos: Tensor, quad_weight: Tensor, offsets: Tensor, spectrum: Tensor
+    ) -> Tensor:
+        """The learned part, for ``b`` samples of ``n`` points each. Queries have no weight.
+
+        Args:
+            x, pos, quad_weight: ``[b, n, in_channels]``, ``[b, n, dim]`` and ``[b, n]``.
+            offsets: What :func:`wall_offsets` gives for the points, ``[b, n, 1 + dim]``.
+            spectrum: What :meth:`read_walls` gives for each sample.
+        """
+        parameters = _mean(x[..., self.case_inputs], quad_weight)
+        code = (spectrum - self.code_mean).to(x.dtype) @ self.code_basis
+        condition = self.condition(torch.cat([code, parameters], 1))
+
+        local = self._near_wall(pos, offsets).to(x.dtype)
+        overall = condition
+        if self.volume is not None:
+            everywhere = parameters[:, None].expand(-1, x.shape[1], -1)
+            values = torch.cat([x[..., self.field_inputs], everywhere, local], 2)
+            batch = torch.arange(len(x), device=x.device).repeat_interleave(x.shape[1])
+            cloud = Data(values.flatten(0, 1), pos=pos.flatten(0, 1), batch=batch)
+            cloud.quad_weight = quad_weight.flatten()
+            latent = self.volume(cloud).view(*x.shape[:2], _LATENT)
+            local = torch.cat([local, latent], 2)
+            if self.head is not None:
+                overall = torch.cat([condition, _mean(latent, quad_weight)], 1)
+
+        size = POINTS if x.is_cpu else GPU_POINTS
+        runs = zip(pos.split(size, 1), local.split(size, 1), strict=True)
+        out = torch.cat([self._decode(*run, condition) for run in runs], 1)
+        if self.head is None:
+            return out
+        out = torch.cat([out, self.head(overall)[:, None].expand(-1, x.shape[1], -1)], 2)
+        at_points = [k for k in range(self.out_channels) if k not in self.case_outputs]
+        return out[..., torch.tensor(at_points + self.case_outputs).argsort()]
+
+    def _on_sample(self, data: Data, query_pos: Tensor | None) -> Tensor:
+        x, pos, weight = self._values(data), data.pos, data.quad_weight
+        if query_pos is not None:
+            at_queries = x.new_zeros(len(query_pos), x.shape[1])
+            if self.field_inputs:
+                interpolate = Interpolate(x.shape[1], method="barycentric")
+                at_queries = interpolate(x, (pos, query_pos), weight, mesh=data)
+            x, pos = torch.cat([x, at_queries]), torch.cat([pos, query_pos])
+            weight = nn.functional.pad(weight, (0, len(query_pos)))
+        offsets, spectrum = pos[:, :0], pos.new_zeros(0)
+        if self.walls:
+            walls, values = self._walls_and_values(data)
+            offsets = wall_offsets(walls, pos, self.wall_spacing)
+            spectrum = self.read_walls(walls, values)
+        out = self.answer(*(part[None] for part in (x, pos, weight, offsets, spectrum)))[0]
+        return out if query_pos is None else out[len(data.pos) :]
+
+    def _values(self, data: Data) -> Tensor:
+        if self.in_channels:
+            return input_of(data, self.in_channels, self._dtype)
+        return data.pos[:, :0].to(self._dtype)
+
+    def _walls_and_values(self, data: Data) -> tuple[Walls, Tensor]:
+        if (walls := walls_of(data)) is None:
+            raise ValueError("data is a cloud, and has no walls. Give a mesh, or pass walls=False.")
+        return walls, at_corners(self._values(data), walls, data)
+
+    def _near_wall(self, pos: Tensor, offsets: Tensor) -> Tensor:
+        """The distance on two scales, the direction, and the point of the wall that it is from."""
+        if not self.walls:
+            return offsets
+        body, (distance, direction) = self._body(pos), offsets.tensor_split([1], -1)
+        inner = (distance / self.wall_spacing).log1p() / (body.length / self.wall_spacing).log1p()
+        foot = body.compressed(pos - distance * direction)
+        return torch.cat([2 * inner, (distance / body.length).asinh(), direction, foot], -1)
+
+    def _decode(self, pos: Tensor, local: Tensor, condition: Tensor) -> Tensor:
+        if not any(self.coordinates.period):
+            pos = self._body(pos).compressed(pos) / 2
+        features = self._features(pos.flatten(0, 1), local.dtype).unflatten(0, pos.shape[:2])
+        hidden = self.lift(torch.cat([features, local], 2))
+        for block in self.blocks:
+            hidden = hidden + block(hidden, condition)
+        return self.project(hidden, condition)
+
+    def _body(self, like: Tensor) -> Body:
+        low, high = torch.tensor(self._box, dtype=torch.float64, device=like.device)
+        half = (high - low) / 2
+        return Body(low + half, half.clamp(min=_THINNEST * half.max()))
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self.lift.weight.dtype
+
+
+class _Modulated(nn.Module):
+    """A module whose normalised input is scaled and shifted by a vector for each sample (FiLM)."""
+
+    def __init__(self, channels: int, inner: nn.Module) -> None:
+        super().__init__()
+        self.scale, self.shift = nn.Linear(_CONDITION, channels), nn.Linear(_CONDITION, channels)
+        self.inner = inner
+
+    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
+        scale, shift = 1 + self.scale(condition)[:, None], self.shift(condition)[:, None]
+        if K("LN", 1):
+            x = nn.functional.layer_norm(x, x.shape[-1:])
+        return self.inner(torch.addcmul(shift, x, scale))
+
+
+def _mean(x: Tensor, quad_weight: Tensor) -> Tensor:
+    weight = quad_weight.double()[..., None]
+    total, measure = ranks.total((weight * x).sum(1)), ranks.total(weight.sum(1))
+    return (total / measure.masked_fill(measure == 0, 1)).to(x.dtype)
+
+
+def _columns(numbers: Sequence[int], count: int, name: str) -> list[int]:
+    if len({*numbers} & {*range(count)}) < len(numbers):
+        raise ValueError(f"{name} must be distinct columns from 0 to {count - 1}, not {numbers}.")
+    return list(numbers)

@@ -1,0 +1,147 @@
+"""What a model reads of a mesh's walls. Nothing here is learned, so training computes it once."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from pygno.mesh import surface
+from pygno.mesh.nearest import SimplexTree
+from pygno.ops import ranks
+from pygno.transforms.attributes import unit
+
+# The cosines along each axis, by the number of coordinates.
+MODES = {1: 16, 2: 12, 3: 7}
+# They span this range of the compressed coordinates, in which the body fills -0.9 to 0.9.
+_SPAN = 1.25
+_CHUNK = 2**14
+
+
+class Walls(NamedTuple):
+    """The boundary of a domain as ``s`` simplices; or the mesh itself, if it is a surface or curve.
+
+    Attributes:
+        nodes: The mesh's numbers of the corners, ``[s, k]``.
+        corners, normals: Their coordinates and outward unit normals, ``[s, k, d]``.
+    """
+
+    nodes: Tensor
+    corners: Tensor
+    normals: Tensor
+
+
+class Body(NamedTuple):
+    """The box around what matters of a domain: a wing, and not its far field."""
+
+    center: Tensor
+    half_size: Tensor
+
+    @property
+    def length(self) -> Tensor:
+        return self.half_size.max()
+
+    def compressed(self, pos: Tensor) -> Tensor:
+        """Coordinates that are nearly linear across the body, and logarithmic far from it."""
+        return ((pos - self.center) / self.half_size).asinh()
+
+
+def walls_of(data: Data) -> Walls | None:
+    """None for a cloud. A part of a split mesh holds the walls of the whole."""
+    if "walls" in data:
+        return Walls(*data.walls)
+    if (found := surface(data)) is None:
+        return None
+    return Walls(found.simplices, data.pos.double()[found.simplices], found.normals.double())
+
+
+def at_corners(x: Tensor, walls: Walls, data: Data) -> Tensor:
+    """Values at the nodes, ``[n, c]``, as ``[s, k, c]``. On a split mesh all ranks add theirs."""
+    if "walls" not in data:
+        return x[walls.nodes]
+    nodes, corner = walls.nodes.unique(return_inverse=True)
+    row = torch.searchsorted(nodes, data.n_id).clamp(max=len(nodes) - 1)
+    own = nodes[row] == data.n_id
+    return ranks.total(x.new_zeros(len(nodes), x.shape[1]).index_copy(0, row[own], x[own]))[corner]
+
+
+def wall_offsets(walls: Walls, pos: Tensor, wall_spacing: float) -> Tensor:
+    """The distance from the walls and the direction away from them, ``[n, 1 + d]``.
+
+    The direction from the nearest point jumps where two walls are equally near. This one is a
+    central difference of the distance over half the distance, which is continuous. Within
+    ``wall_spacing`` of a wall it turns into the normal.
+    """
+    tree, pos = SimplexTree(walls.corners), pos.double()
+    simplex, barycentric = tree.nearest(pos)
+    offset = (barycentric[..., None] * (pos[:, None] - walls.corners[simplex])).sum(1)
+    inward = -unit((barycentric[..., None] * walls.normals[simplex]).sum(1))
+    distance = offset.norm(dim=1, keepdim=True)
+
+    (off_wall,) = (distance[:, 0] > 1e-6 * wall_spacing).nonzero(as_tuple=True)
+    points, step = pos[off_wall], distance[off_wall] / 2
+    differences = [
+        tree.distance(points + step * axis) - tree.distance(points - step * axis)
+        for axis in torch.eye(pos.shape[1]).to(pos)
+    ]
+    slope = inward.index_copy(0, off_wall, torch.stack(differences, 1) / (2 * step))
+    t = (distance / wall_spacing).clamp(max=1)
+    return torch.cat([distance, inward.lerp(slope, t * t * (3 - 2 * t))], 1)
+
+
+def wall_spectrum(walls: Walls, values: Tensor, body: Body) -> Tensor:
+    r"""The integrals :math:`\int \phi_k \, (1, n, f) \, \omega \, dS` over the walls, end to end.
+
+    The :math:`\phi_k` are products of cosines of the compressed coordinates, and :math:`\omega`
+    fades far from the body. ``values`` holds :math:`f` at the corners, ``[s, k, c]``. It counts as
+    zero on a simplex if it is at one corner, so that a marked patch ends at its own edge.
+    """
+    dim = walls.corners.shape[2]
+    marked = values.double() * (values != 0).all(1, keepdim=True)
+    simplices = torch.cat([walls.corners, walls.normals, marked], 2)
+    points, weight = _gauss_points(_bisected(simplices, body), dim)
+    far = ((points[:, :dim] - body.center) / (2 * body.length)).square().sum(1)
+    weight = weight / body.length ** (simplices.shape[1] - 1) * (1 + far) ** (-(dim + 1) / 2)
+    integrand = torch.cat([torch.ones_like(far)[:, None], points[:, dim:]], 1) * weight[:, None]
+    angles = (body.compressed(points[:, :dim]) / _SPAN + 1) * (math.pi / 2)
+    runs = zip(angles.split(_CHUNK), integrand.split(_CHUNK), strict=True)
+    return torch.stack([_cosines(angle).T @ f for angle, f in runs]).sum(0).flatten()
+
+
+def _cosines(angles: Tensor) -> Tensor:
+    """All products of one cosine for each axis, ``[n, modes ** d]``."""
+    waves = (angles[..., None] * torch.arange(MODES[angles.shape[1]]).to(angles)).cos()
+    products, *others = waves.unbind(1)
+    for along in others:
+        products = (products[:, :, None] * along[:, None]).flatten(1)
+    return products
+
+
+def _bisected(simplices: Tensor, body: Body) -> Tensor:
+    """Halves the longest edges until none spans over a quarter of the shortest wave.
+
+    Each corner holds its coordinates, followed by values that are interpolated with them.
+    """
+    dim, corners = len(body.center), simplices.shape[1]
+    first, second = torch.triu_indices(corners, corners, 1, device=simplices.device)
+    done = []
+    while corners > 1 and len(simplices):
+        u = body.compressed(simplices[..., :dim].detach())
+        length, edge = (u[:, first] - u[:, second]).norm(dim=2).max(1)
+        is_long = length > _SPAN / MODES[dim]
+        done.append(simplices[~is_long])
+        simplices, edge = simplices[is_long], edge[is_long]
+        rows, ends = torch.arange(len(edge), device=edge.device), (first[edge], second[edge])
+        middle = (simplices[rows, ends[0]] + simplices[rows, ends[1]]) / 2
+        simplices = torch.cat([simplices.index_put((rows, end), middle) for end in ends])
+    return torch.cat([*done, simplices])
+
+
+def _gauss_points(simplices: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The values at the points of the symmetric rule of degree two, and the points' weights."""
+    k = simplices.shape[1]
+    edges = simplices[:, 1:, :dim] - simplices[:, :1, :dim]
+    measure = (torch.linalg.det(edges @ edges.mT).clamp(min=1e-300)).sqrt() / math.factorial(k - 1)
+    points = simplices.mean(1, keepdim=True).lerp(simplices, (k + 1) ** -0.5)
+    return points.flatten(0, 1), (measure / k).repeat_interleave(k)

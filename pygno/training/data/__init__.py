@@ -1,0 +1,1 @@
+"""From a study's files to the batch of each training step."""

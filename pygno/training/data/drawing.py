@@ -1,0 +1,77 @@
+"""Random subsets of a case's points that keep its integrals, on average and nearly in each."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pygno.training.data.case import Case
+from pygno.training.data.jitter import Jitter
+from pygno.training.data.sample import Sample
+from pygno.training.data.schema import Schema
+from pygno.transforms.sampling import chances
+from pygno.models.boundary import K
+
+# The fraction of the nodes in a round that leave their places.
+_JITTERED = K("JIT", 0.5)
+
+
+def drawn(sample: Sample, points: Sequence[int], draws: int) -> Sample:
+    """From one row, ``draws`` rows with at most so many points of each location."""
+    return sample.take(*_chosen(sample, points, draws, in_order=True))
+
+
+def rounds_of(case: Case, sample: Sample, schema: Schema, points: int, rounds: int) -> Sample:
+    """Passes over a whole case along a space-filling curve, with nodes moved anew in each.
+
+    With no rounds there is one pass, and nothing is moved.
+    """
+    counts = [points] * len(schema.locations)
+    index, factor = _chosen(sample, counts, max(rounds, 1), in_order=False)
+    taken = sample.take(index, factor)
+    for number, location in enumerate(schema.locations):
+        if rounds and location.support == "nodes":
+            (own,) = (sample.location[0] == number).nonzero(as_tuple=True)
+            moves = (taken.location == number) & (torch.rand(index.shape) < _JITTERED)
+            values = [part[0, own] for part in (sample.pos, sample.x, sample.y)]
+            moved = Jitter(case.mesh(location.patch))(index[moves] - own[0], *values)
+            taken.pos[moves], taken.x[moves], taken.y[moves] = moved
+    return taken
+
+
+def _chosen(
+    sample: Sample, points: Sequence[int], draws: int, in_order: bool
+) -> tuple[Tensor, Tensor]:
+    """Points by importance, ``[draws, m]``, and the inverse of the chance that each had."""
+    indices, factors = [], []
+    for number, count in enumerate(points):
+        is_own = (sample.location[0] == number) & (sample.importance[0] > 0)
+        (own,) = is_own.nonzero(as_tuple=True)
+        if not in_order:
+            own = own[_space_filling_order(sample.pos[0, own])]
+        index, factor = _systematic(sample.importance[0, own], count, draws)
+        indices.append(own[index])
+        factors.append(factor)
+    return torch.cat(indices, 1), torch.cat(factors, 1)
+
+
+def _systematic(size: Tensor, count: int, draws: int) -> tuple[Tensor, Tensor]:
+    """Equally spaced marks along the summed chances. The draws' marks lie between one another."""
+    if len(size) <= count:
+        return torch.arange(len(size)).expand(draws, -1), size.new_ones(draws, len(size))
+    chance = chances(size, count)
+    start = (torch.arange(draws) + torch.rand(draws, dtype=torch.float64)) / draws
+    marks = start[:, None] + torch.arange(count)
+    index = torch.searchsorted(chance.cumsum(0), marks, right=True).clamp(max=len(size) - 1)
+    return index, 1 / chance[index]
+
+
+def _space_filling_order(pos: Tensor) -> Tensor:
+    """Morton's, on the ranks of the coordinates, so that it resolves a graded mesh too."""
+    pos, bits = pos[:, :6], 10
+    rank = pos.argsort(dim=0, stable=True).argsort(dim=0) * 2**bits // len(pos)
+    code = torch.zeros(len(pos), dtype=torch.long)
+    for bit in reversed(range(bits)):
+        for axis in rank.unbind(1):
+            code = 2 * code + (axis >> bit & 1)
+    return code.argsort(stable=True)

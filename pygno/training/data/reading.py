@@ -1,0 +1,155 @@
+"""The one pass over a study, which checks each case, surveys it and puts it in a store."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from pygno.models.walls import at_corners
+from pygno.training.data.batches import split
+from pygno.training.data.case import Case
+from pygno.training.data.drawing import rounds_of
+from pygno.training.data.sample import solved
+from pygno.training.data.schema import CASE, NODES, Schema
+from pygno.training.data.store import Entry, Store
+from pygno.training.data.study import Solid, Study, raise_faults
+from pygno.training.data.survey import Survey, Surveyor
+
+Report = Callable[[float, str], None]
+"""Is told the fraction that is done, and of what."""
+
+POOL = 2**15  # points of a location that are kept of a small case, in several rounds
+_MOST_ROUNDS = 8
+_MOST_POINTS = 2**17  # of a location, in one round
+_TRIES = 3  # cases in which the names are sought
+
+
+class Request(NamedTuple):
+    """What to read. A run that is resumed has its ``schema``, and a new one only the names.
+
+    Attributes:
+        steps: The least that a time series must hold after its first state.
+        power: Of a point's weight, which gives its importance.
+        points: The most that a step will ask of a location.
+    """
+
+    inputs: list[str]
+    targets: list[str]
+    schema: Schema | None
+    steps: int
+    power: float
+    points: int
+    reads_walls: bool
+    validation: float
+    seed: int
+
+
+class StoredCase(NamedTuple):
+    """A ``Sample`` of the case's rounds; and its ``Walls``, with the inputs at their corners."""
+
+    rounds: list[Entry]
+    walls: list[Entry]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """``example`` is the first case that is held out, or else the first that is trained on."""
+
+    survey: Survey
+    cases: dict[int, StoredCase]
+    training: list[int]
+    held_out: list[int]
+    example: tuple[int, Case]
+
+
+def read_study(study: Study, request: Request, store: Store, report: Report) -> Reading:
+    """Raises one error for all faulty cases. Cases are flattened only if all of them can be."""
+    dim = request.schema and request.schema.dim
+    try:
+        return _read(study, request, dim, store, report)
+    except Solid:
+        return _read(study, request, 3, store, report)
+
+
+def _read(study: Study, request: Request, dim: int | None, store: Store, report: Report) -> Reading:
+    training, held_out = split(len(study), request.validation, request.seed)
+    surveyor, example = None, None
+    cases: dict[int, StoredCase] = {}
+    faults: dict[int, str] = {}
+    labels: set[tuple[str, str]] = set()
+    may_be_solid = False
+    for done, index in enumerate([*training, *held_out]):
+        report(done / len(study), "Reading")
+        try:
+            with study.opened(index, request.inputs + request.targets, dim) as case:
+                if surveyor is None:
+                    schema = request.schema or _described(case, request)
+                    surveyor = Surveyor(schema, len(training), request.reads_walls)
+                    may_be_solid, dim = dim is None and study.has_flattened, schema.dim
+                # A label must be trained on, or the model would answer for it at random.
+                if _learn_labels(case, surveyor.schema, labels) and index in held_out:
+                    held_out.remove(index)
+                    training.append(index)
+                name, is_held_out = study.names[index], index in held_out
+                cases[index] = _stored(case, name, is_held_out, surveyor, request, store)
+        except ValueError as error:
+            if isinstance(error, Solid) and may_be_solid:
+                raise
+            faults[index] = str(error)
+            if surveyor is None and len(faults) == min(_TRIES, len(study)):
+                raise ValueError(faults[min(faults)]) from error
+        else:
+            if example is None or held_out[:1] == [index]:
+                example = index, case
+    raise_faults([faults[index] for index in sorted(faults)], len(study))
+    assert surveyor is not None
+    assert example is not None
+    return Reading(surveyor.survey(), cases, training, held_out, example)
+
+
+def _described(case: Case, request: Request) -> Schema:
+    inputs = [case.describe(name, is_input=True) for name in request.inputs]
+    targets = [case.describe(name, is_input=False) for name in request.targets]
+    if case.is_series:
+        if apart := [f.name for f in targets if f.patch is not None or f.location == CASE]:
+            raise ValueError(
+                f"the targets of a time series are its state, so they must be fields of the whole "
+                f"domain, which {apart[0]!r} is not."
+            )
+        if any(field.location == NODES for field in targets):
+            targets = [dataclasses.replace(field, support="nodes") for field in targets]
+    return Schema(inputs, targets, case.dim, case.is_series)
+
+
+def _learn_labels(case: Case, schema: Schema, seen: set[tuple[str, str]]) -> bool:
+    """Adds the case's labels to their fields. Tells whether any is the first of its kind."""
+    count = len(seen)
+    for field in schema.inputs:
+        if field.labels is not None:
+            label = case.label(field.name)
+            seen.add((field.name, label))
+            field.labels.extend({label} - {*field.labels})
+    return len(seen) > count
+
+
+def _stored(
+    case: Case, name: str, is_held_out: bool, surveyor: Surveyor, request: Request, store: Store
+) -> StoredCase:
+    schema = surveyor.schema
+    sample = solved(case, schema, request.power)
+    if schema.is_series and (times := sample.y.shape[2]) <= request.steps:
+        raise ValueError(f"it has {times} time step(s), and {request.steps + 1} are needed.")
+    surveyor.add(case, sample, name, is_held_out)
+    if is_held_out:
+        rounds = rounds_of(case, sample, schema, POOL, 0)
+    else:
+        moves = any(location.support == "nodes" for location in schema.locations[:1])
+        count = min(_MOST_ROUNDS, POOL // sample.pos.shape[1]) if moves else 1
+        rounds = rounds_of(case, sample, schema, max(_MOST_POINTS, request.points), max(count, 1))
+    walls: list[torch.Tensor] = []
+    if surveyor.reads_walls and case.walls is not None:
+        nodal = case.columns(schema.inputs, NODES)[:, 0]
+        walls = [*case.walls, at_corners(nodal, case.walls, case.data)]
+    return StoredCase(store.write(rounds), store.write(walls))

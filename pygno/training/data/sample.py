@@ -1,0 +1,101 @@
+"""Cases as dense tensors, with the points of all their locations end to end."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from pygno.training.data.case import Case
+from pygno.training.data.schema import Location, Schema
+
+PADDING = -1
+
+
+class Sample(NamedTuple):
+    """``b`` cases, or draws from one, of ``n`` points each. Values are in the units of the data.
+
+    Attributes:
+        location: Each point's place in ``Schema.locations``, so 0 for a source, ``[b, n]``.
+        pos: ``[b, n, dim]``.
+        weight: The quadrature weight on the point's own location, ``[b, n]``.
+        importance: What it counts for in training, ``[b, n]``.
+        x, y: The inputs and the targets, ``[b, n, times, c]``. A target is zero off its location.
+        offsets, spectrum: Of the walls, if the model reads them: ``[b, n, c]`` and ``[b, c]``.
+    """
+
+    location: Tensor
+    pos: Tensor
+    weight: Tensor
+    importance: Tensor
+    x: Tensor
+    y: Tensor
+    offsets: Tensor
+    spectrum: Tensor
+
+    @property
+    def source_weight(self) -> Tensor:
+        return self.weight * (self.location == 0)
+
+    def to(self, device: torch.device) -> "Sample":
+        return Sample(*(part.to(device) for part in self))
+
+    def rows(self, index: slice) -> "Sample":
+        return Sample(*(part[index] for part in self))
+
+    def take(self, index: Tensor, factor: Tensor) -> "Sample":
+        """From one row, a row for each of ``index``. Weights grow by ``factor``."""
+        *at_points, spectrum = (part[0] for part in self)
+        taken = Sample(*(part[index] for part in at_points), spectrum.expand(len(index), -1))
+        return taken._replace(weight=taken.weight * factor, importance=taken.importance * factor)
+
+
+def at_points(number: int, pos: Tensor, weight: Tensor, x: Tensor) -> Sample:
+    """One location of one case, without its targets."""
+    location = torch.full_like(weight, number, dtype=torch.int16)
+    parts = location, pos, weight, weight, x, x[..., :0], pos[:, :0], pos.new_empty(0)
+    return Sample(*(part[None] for part in parts))
+
+
+def solved(case: Case, schema: Schema, power: float = 1.0) -> Sample:
+    """All points of a case with its targets. A point's importance is a power of its weight."""
+    parts = [_solved_at(case, schema, location) for location in schema.locations]
+    sample = joined(parts)
+    return sample._replace(importance=sample.weight**power)
+
+
+def joined(parts: Sequence[Sample]) -> Sample:
+    """The points of several locations, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    *at_points, spectra = zip(*parts, strict=True)
+    return Sample(*(torch.cat(column, 1) for column in at_points), spectra[0])
+
+
+def collated(samples: Sequence[Sample]) -> Sample:
+    """One row of each sample. Short ones are padded with their first point, without weight."""
+    *at_points, spectra = ([part[0] for part in column] for column in zip(*samples, strict=True))
+    location = pad_sequence(at_points[0], True, PADDING)
+    batch = Sample(
+        location, *(pad_sequence(column, True) for column in at_points[1:]), torch.stack(spectra)
+    )
+    return batch._replace(pos=batch.pos.where(location[..., None] != PADDING, batch.pos[:, :1]))
+
+
+def target_weights(sample: Sample, weight: Tensor, schema: Schema) -> Tensor:
+    """For each target, the share of ``weight`` that each point has on its location, ``[b, n, f]``."""
+    own = [schema.locations.index(field.location) for field in schema.targets]
+    weight = weight[..., None] * (sample.location[..., None] == sample.location.new_tensor(own))
+    return weight / weight.sum(1, keepdim=True)
+
+
+def _solved_at(case: Case, schema: Schema, location: Location) -> Sample:
+    here = [field for field in schema.targets if field.location == location]
+    values = case.columns(schema.inputs + here, location).detach()
+    pos, weight = (part.detach() for part in case.points(location))
+    is_here = [f.location == location for f in schema.targets for _ in range(f.channels)]
+    x, known = values.tensor_split([values.shape[2] - sum(is_here)], -1)
+    y = values.new_zeros(*values.shape[:2], len(is_here))
+    y[..., is_here] = known
+    return at_points(schema.locations.index(location), pos, weight, x)._replace(y=y[None])

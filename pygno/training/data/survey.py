@@ -1,0 +1,239 @@
+"""What the cases of a study have in common: their statistics and their scales."""
+
+import dataclasses
+import math
+import statistics
+import warnings
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from pygno.calculus.integrals import Measure
+from pygno.models.walls import Walls
+from pygno.quadrature.coarsening import coarsen
+from pygno.training.config import Domain, Statistics
+from pygno.training.data.case import Case
+from pygno.training.data.drawing import drawn
+from pygno.training.data.roles import narrowest, roles_of
+from pygno.training.data.sample import Sample
+from pygno.training.data.schema import NODES, Role, Schema, by_field
+from pygno.transforms.mesh import dim_of
+
+SAME_STEP = 1.05  # the most that the ratio of two time steps may be
+_PROBES = 512  # nodes at which the spacing is measured
+_SHAPES, _SHAPE_POINTS = 8, 2**14  # the cases that decide the cell size, and the points of each
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the training cases say of the model that suits them.
+
+    Attributes:
+        schema: With the roles of the inputs.
+        cell: The side of the cells of a lattice that sums up a case in a few hundred points.
+        grading: How many times finer the finest tenth of the nodes is than most of the domain.
+        body: The corners of the box around the bodies, or around the domain if it holds none.
+        wall_spacing: That of the nodes at the walls, or None if the walls are not read.
+    """
+
+    schema: Schema
+    x: Statistics
+    y: Statistics
+    domain: Domain
+    cell: float
+    grading: float
+    body: list[list[float]]
+    wall_spacing: float | None
+
+
+class _Row(NamedTuple):
+    x: Tensor
+    y: Tensor
+    box: Tensor
+    measure: Tensor
+    spacing: Tensor
+
+
+class Surveyor:
+    """Is shown each case once. Statistics and scales are those of the training cases."""
+
+    def __init__(self, schema: Schema, training_cases: int, reads_walls: bool) -> None:
+        self.schema, self.reads_walls = schema, reads_walls
+        self._stride = math.ceil(training_cases / _SHAPES)
+        self._roles: list[set[Role]] = [
+            {"field", "parameter", "wall"} if reads_walls else {"field"} for _ in schema.inputs
+        ]
+        self._rows: list[_Row] = []
+        self._shapes: list[tuple[Tensor, Tensor]] = []
+        self._bodies: list[Tensor | None] = []
+        self._wall_spacings: list[float] = []
+        self._steps: dict[float, str] = {}
+        self._cell_dim: int | None = None
+
+    def add(self, case: Case, sample: Sample, name: str, is_held_out: bool) -> None:
+        cell_dim = dim_of(case.data)
+        check_cell_dim(cell_dim, self._cell_dim, "the cases before it")
+        self._cell_dim = cell_dim or self._cell_dim
+        self._steps |= dict.fromkeys(time_steps(case), name)
+        for field, roles in zip(self.schema.inputs, self._roles, strict=True):
+            if len(roles) > 1:
+                roles &= roles_of(case, field, case.columns([field], NODES))
+        self.reads_walls = self.reads_walls and case.walls is not None
+        if is_held_out:
+            return
+        if len(self._rows) % self._stride == 0:
+            sources = drawn(sample, [_SHAPE_POINTS], 1)
+            self._shapes.append((sources.pos[0], sources.weight[0]))
+        self._rows.append(_row(case, sample, self.schema))
+        if self.reads_walls and case.walls is not None:
+            self._bodies.append(_body(case.walls))
+            sizes = torch.tensor([_face_sizes(case.walls).quantile(0.1), self._rows[-1].spacing[1]])
+            self._wall_spacings += sizes[sizes > 0].sort().values[:1].tolist()
+
+    def survey(self) -> Survey:
+        x, y, box, measure, spacings = map(torch.stack, zip(*self._rows, strict=True))
+        low, high = box[:, 0].amin(0), box[:, 1].amax(0)
+        if (side := float((high - low).max())) == 0:
+            raise ValueError("all the nodes lie at one point.")
+        wide, fine = spacings.median(0).values.tolist()
+        cell = min(max(_cell(self._shapes, low, side), 1.25 * wide), side / 4)
+        domain = Domain(
+            low.tolist(),
+            high.tolist(),
+            [float(measure.min()), float(measure.max())],
+            float(spacings[:, 0].max()),
+            _occupied(self._shapes, low, cell) * (cell / side) ** len(low),
+            _time_step(self._steps),
+            self._cell_dim,
+        )
+        bodies = [body for body in self._bodies if body is not None]
+        if 2 * len(bodies) > len(self._rows):
+            low, high = torch.cat(bodies).aminmax(dim=0)
+        inputs = [
+            dataclasses.replace(field, role=narrowest(roles))
+            for field, roles in zip(self.schema.inputs, self._roles, strict=True)
+        ]
+        return Survey(
+            dataclasses.replace(self.schema, inputs=inputs),
+            _pooled(x),
+            _pooled(y),
+            domain,
+            cell,
+            max(1.0, wide / fine) if fine else 1.0,
+            [low.tolist(), high.tolist()],
+            statistics.median(self._wall_spacings or [cell]) if self.reads_walls else None,
+        )
+
+
+def check_cell_dim(own: int, expected: int | None, others: str) -> None:
+    kinds = {1: "a curve", 2: "a surface", 3: "a solid"}
+    if own and expected and own != expected:
+        raise ValueError(f"it is {kinds[own]}, and each of {others} is {kinds[expected]}.")
+
+
+def time_steps(case: Case) -> list[float]:
+    """Of a series whose times are known."""
+    if not case.is_series or "time" not in case.data:
+        return []
+    steps = case.data.time.flatten().diff()
+    return steps.tolist() if steps.any() else []
+
+
+def spacing(pos: Tensor, quad_weight: Tensor) -> tuple[float, float]:
+    """The distance between nodes that 90 % of the domain stays below, and 10 % of the nodes.
+
+    It is that to a node's 2 d nearest, in d dimensions, so a row of close nodes does not hide
+    the gap to the next row.
+    """
+    pos, weight = pos[quad_weight > 0].detach().cpu(), quad_weight[quad_weight > 0].detach().cpu()
+    marks = (torch.arange(_PROBES, dtype=torch.float64) + 0.5) / _PROBES
+    by_weight = torch.searchsorted((weight.double() / weight.sum()).cumsum(0), marks)
+    probes = torch.stack([by_weight, (marks * len(pos)).long()]).clamp(max=len(pos) - 1)
+    tree = KDTree(pos.numpy(), balanced_tree=False, compact_nodes=False)
+    distance, _ = tree.query(pos[probes].numpy(), [min(2 * pos.shape[1] + 1, len(pos))])
+    wide, fine = torch.from_numpy(distance)
+    return float(wide.quantile(0.9)), float(fine.quantile(0.1))
+
+
+def _time_step(steps: dict[float, str]) -> float | None:
+    """From the name of a sample for each step that occurs."""
+    if not steps:
+        return None
+    if (long := max(steps)) > SAME_STEP * (short := min(steps)):
+        warnings.warn(
+            f"the time steps differ, from {short:g} in {steps[short]} to {long:g} in "
+            f"{steps[long]}, but the model takes them for equal. Write them at one interval.",
+            stacklevel=1,
+        )
+    return statistics.median(steps)
+
+
+def _row(case: Case, sample: Sample, schema: Schema) -> _Row:
+    def moments(values: Tensor, location: int) -> Tensor:
+        own = sample.location[0] == location
+        return _moments(values[own], sample.importance[0, own])
+
+    x, y = sample.x[0], sample.y[0]
+    if schema.is_series:
+        x, y = torch.cat([x, y], -1), y.diff(dim=1)
+    targets = zip(by_field(y, schema.targets), schema.targets, strict=True)
+    pos, weight = (part.detach() for part in case.points(NODES))
+    return _Row(
+        moments(x, 0),
+        torch.cat([moments(part, schema.locations.index(f.location)) for part, f in targets], 1),
+        torch.stack(pos[weight > 0].aminmax(dim=0)),
+        weight.sum(),
+        torch.tensor(spacing(pos, weight), dtype=torch.float64),
+    )
+
+
+def _moments(values: Tensor, quad_weight: Tensor) -> Tensor:
+    """The mean, variance, least and greatest of each channel over space and time, ``[4, c]``."""
+    measure, f = Measure(quad_weight, None), values.transpose(0, 1)
+    mean = measure.mean(f).mean((0, 1))
+    variance = measure.mean((f - mean).square()).mean((0, 1))
+    present = values[quad_weight > 0]
+    return torch.stack([mean, variance, present.amin((0, 1)), present.amax((0, 1))])
+
+
+def _pooled(moments: Tensor) -> Statistics:
+    """Each case counts once."""
+    means, variances, least, most = moments.unbind(1)
+    mean, least, most = means.mean(0), least.amin(0), most.amax(0)
+    # Averaging a constant cell field leaves rounding, which standardising would blow up.
+    varies = most - least > 1e-12 * mean.abs()
+    std = (variances + (means - mean).square()).mean(0).sqrt() * varies
+    return Statistics(*(row.tolist() for row in (mean.clamp(least, most), std, least, most)))
+
+
+def _face_sizes(walls: Walls) -> Tensor:
+    low, high = walls.corners.detach().aminmax(dim=1)
+    return (high - low).norm(dim=1)
+
+
+def _body(walls: Walls) -> Tensor | None:
+    """The box around the finely meshed walls, if they are many and small beside a far field."""
+    corners, size = walls.corners.detach(), _face_sizes(walls)
+    ordered = size.sort().values
+    area = (ordered ** (corners.shape[1] - 1)).cumsum(0)
+    is_fine = 5 * size < ordered[torch.searchsorted(area, area[-1] / 2)]
+    if 4 * is_fine.sum() < len(size):
+        return None
+    box, whole = (torch.stack(c.flatten(0, 1).aminmax(dim=0)) for c in (corners[is_fine], corners))
+    return box if 3 * box.diff(dim=0).max() <= whole.diff(dim=0).max() else None
+
+
+def _cell(shapes: list[tuple[Tensor, Tensor]], low: Tensor, side: float) -> float:
+    """By counting cells, which suits solids, surfaces and thin parts alike."""
+    wanted, cell = 256 if len(low) < 3 else 512, side / 4
+    while cell > side / 64 and _occupied(shapes, low, cell / 1.1) <= 1.1 * wanted:
+        cell /= 1.1
+    return cell
+
+
+def _occupied(shapes: list[tuple[Tensor, Tensor]], low: Tensor, cell: float) -> float:
+    clouds = (coarsen(pos - low, weight, cell) for pos, weight in shapes)
+    return statistics.mean(int(cloud.quad_weight.count_nonzero()) for cloud in clouds)

@@ -1,0 +1,52 @@
+"""Whether a folder holds a run, and whether this call may go on with it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pygno.training import runs
+from pygno.training.config import Config
+from pygno.training.data.survey import Survey
+
+
+def earlier_run(folder: Path, resume: bool) -> tuple[Config | None, runs.Checkpoint | None]:
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Name a folder for the run.")
+    if not runs.is_used(folder):
+        return None, None
+    if not resume:
+        raise ValueError(
+            f"{folder} holds a run already. Resume it (--resume), or name another folder."
+        )
+    return runs.read_config(folder), runs.read_checkpoint(folder)
+
+
+def check_same_choices(
+    folder: Path,
+    stored: Config,
+    model: str,
+    inputs: list[str],
+    targets: list[str],
+    settings: dict[str, Any],
+) -> None:
+    names = {key: [f.name for f in getattr(stored, key)] for key in ("inputs", "targets")}
+    old = {"model": stored.model} | names | dataclasses.asdict(stored.settings)
+    for key, new in ({"model": model, "inputs": inputs, "targets": targets} | settings).items():
+        if old[key] != new:
+            raise ValueError(
+                f"{folder} was begun with {key}={old[key]!r}, not {new!r}. Resume it with that."
+            )
+
+
+def check_same_data(folder: Path, stored: Config, survey: Survey) -> None:
+    def numbers(found: Config | Survey) -> torch.Tensor:
+        rows = found.x.mean, found.x.std, found.y.mean, found.y.std, found.domain.measure
+        return torch.tensor([number for row in rows for number in row], dtype=torch.float64)
+
+    old, new = numbers(stored), numbers(survey)
+    if not torch.allclose(old, new, rtol=1e-6, atol=1e-12 * float(old.abs().max())):
+        raise ValueError(
+            f"{folder} was begun on other data. Resume it on those, or name another folder."
+        )

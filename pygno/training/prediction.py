@@ -1,0 +1,204 @@
+"""From the files of new cases to files of predictions."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch_geometric.data import Data
+
+from pygno.data import case_field_key
+from pygno.datasets.listing import mesh_files
+from pygno.io import read, write
+from pygno.io.case_table import Table, read_table, write_table
+from pygno.io.formats import suffix_of
+from pygno.io.openfoam import is_case
+from pygno.training.data.schema import CASE
+from pygno.training.data.study import about, case_name, check_rows, find_table, row_of
+from pygno.training.surrogate import Parameters, Surrogate
+
+PREDICTIONS = "predictions.csv"
+# The formats that are written with all their fields, on nodes and on cells.
+_HOLD_FIELDS = {".vtu", ".vtk", ".vtp", ".msh", ".xdmf", ".xmf", ".npz"}
+
+PathLike = str | os.PathLike[str]
+
+
+class _Order(NamedTuple):
+    """One case to predict: its name, its table, and the file for its domain and for each patch."""
+
+    path: Path
+    name: str
+    table: Table | None
+    files: dict[str | None, Path]
+
+
+def predict(
+    model: Surrogate,
+    cases: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    table: PathLike | None = None,
+    parameters: Parameters | None = None,
+    steps: int | None = None,
+    pattern: str = "*",
+) -> list[Path]:
+    """Writes each case again with its predictions, and returns the files that it wrote.
+
+    They are ``<case>.vtu``, ``<case>.<patch>.vtp`` and ``predictions.csv``, as far as targets lie
+    on the domain, on patches and on the case. A file keeps its suffix if its format can hold the
+    fields. Only earlier predictions are replaced, and a faulty case does not hold up the others.
+
+    Args:
+        model: From :func:`train` or :func:`pygno.load_model`.
+        cases: Files, case directories, or folders of them. They need no solution.
+        out: The folder for the results.
+        table: The cases' parameters. By default the ``cases.csv`` in their folder.
+        parameters: Values of inputs for all cases, which replace those in the table or the files.
+        steps: How many time steps to go on, if the model takes any. By default one.
+        pattern: Which files of a folder to take.
+    """
+    options: dict[str, Any] = {"table": table, "parameters": parameters, "steps": steps}
+    return list(written_files(model, cases, out, pattern=pattern, **options))
+
+
+def written_files(
+    model: Surrogate,
+    cases: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    table: PathLike | None,
+    parameters: Parameters | None,
+    steps: int | None,
+    pattern: str,
+) -> Iterator[Path]:
+    """As :func:`predict`, giving each file when it is there."""
+    folder, paths = Path(out), [cases] if isinstance(cases, str | os.PathLike) else cases
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"--out must be a folder, but {folder} is a file.")
+    orders = [o for path in paths for o in _orders(model, Path(path), folder, table, pattern)]
+    _check_destinations(orders)
+    scalars = [field for field in model._config.targets if field.location == CASE]
+    rows = _earlier_rows(folder / PREDICTIONS) if scalars else {}
+    wanted = [name for name in model.inputs if name not in (parameters or {})]
+    faults = []
+    for order in orders:
+        try:
+            with about(str(order.path), order.table), _naming_warnings(order.path):
+                row = row_of(order.table, order.name, wanted)
+                meshes = model._predictions(read_for(model, order.path), row, parameters, steps)
+            for patch, file in order.files.items():
+                file.parent.mkdir(parents=True, exist_ok=True)
+                write(file, _storable(meshes[patch], file))
+                yield file
+        except ValueError as error:
+            faults.append(str(error))
+        else:
+            rows[order.name] = _row(meshes[None], [field.name for field in scalars])
+    if scalars and len(faults) < len(orders):
+        columns = dict.fromkeys(column for row in rows.values() for column in row)
+        folder.mkdir(parents=True, exist_ok=True)
+        blank = dict.fromkeys(columns, "")
+        write_table(folder / PREDICTIONS, [{"case": name} | blank | row for name, row in rows.items()])
+        yield folder / PREDICTIONS
+    if faults:
+        raise ValueError(" ".join(faults))
+
+
+def read_for(model: Surrogate, path: Path) -> Data:
+    """In float64. For a model in three dimensions, a flat mesh keeps its z."""
+    return read(path, dtype=torch.float64, dim=3 if model.dim == 3 else None)
+
+
+def _orders(
+    model: Surrogate, path: Path, out: Path, table: PathLike | None, pattern: str
+) -> list[_Order]:
+    is_folder = path.is_dir() and not is_case(path)
+    root = Path(os.path.abspath(path if is_folder else path / ".."))  # noqa: PTH100
+    paths = mesh_files(root, pattern) if is_folder else [path]
+    names = [case_name(Path(os.path.abspath(case)), root) for case in paths]  # noqa: PTH100
+    found = find_table(table, root if root.is_dir() else None)
+    if found is not None and is_folder:
+        check_rows(found, names, root)
+    targets = model._config.targets
+    patches = dict.fromkeys(field.patch for field in targets if field.location != CASE)
+
+    def file(case: Path, name: str, patch: str | None) -> Path:
+        if patch is not None:
+            return out / f"{name}.{patch.replace('/', '_')}.vtp"
+        return out / (name + (case.suffix if _holds(model, case) else ".vtu"))
+
+    return [
+        _Order(case, name, found, {patch: file(case, name, patch) for patch in patches})
+        for case, name in zip(paths, names, strict=True)
+    ]
+
+
+def _holds(model: Surrogate, case: Path) -> bool:
+    """Whether the case's format can be written with the targets of the domain."""
+    fields = [f for f in model._config.targets if f.location != CASE and f.patch is None]
+    suffixes = set(_HOLD_FIELDS)
+    if all(field.support == "nodes" for field in fields):
+        suffixes |= {".csv", ".tsv"} | ({".ply"} if model.out_channels == len(fields) else set())
+    return not case.is_dir() and suffix_of(case) in suffixes
+
+
+def _check_destinations(orders: list[_Order]) -> None:
+    taken = {order.path.resolve(): f"the input {order.path}" for order in orders}
+    named: dict[str, Path] = {}
+    for order in orders:
+        for file in order.files.values():
+            if owner := taken.get(file.resolve()):
+                raise ValueError(f"{file} would replace {owner}. Name another folder with --out.")
+            if file.exists() and not _is_prediction(file):
+                raise ValueError(f"{file} exists, and is no earlier prediction. Name another folder.")
+            taken[file.resolve()] = f"the prediction for {order.path}"
+        if (other := named.setdefault(order.name, order.path)) != order.path:
+            raise ValueError(f"{other} and {order.path} have one name. Predict them one by one.")
+
+
+def _is_prediction(file: Path) -> bool:
+    with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        return any(key.endswith("_pred") for key, _ in read(file))
+    return False
+
+
+def _earlier_rows(file: Path) -> dict[str, dict[str, Any]]:
+    """Those of other cases stay, as their files do."""
+    if not file.exists():
+        return {}
+    earlier = read_table(file)
+    if not all("_pred" in column for column in earlier.columns):
+        raise ValueError(f"{file} exists, and is no earlier prediction. Name another folder.")
+    rows: dict[str, dict[str, Any]] = {case: {} for case in earlier.cases}
+    for case, row in rows.items():
+        for column in earlier.columns:
+            with contextlib.suppress(ValueError):  # an empty cell
+                row[column] = earlier.value(case, column)
+    return rows
+
+
+def _row(mesh: Data, names: list[str]) -> dict[str, float]:
+    """A vector takes a column for each component."""
+    row = {}
+    for name in names:
+        values = mesh[case_field_key(f"{name}_pred")].flatten().tolist()
+        ends = [""] if len(values) == 1 else [f"_{k}" for k in range(len(values))]
+        row |= {f"{name}_pred{end}": value for end, value in zip(ends, values, strict=True)}
+    return row
+
+
+def _storable(mesh: Data, file: Path) -> Data:
+    return mesh
+
+
+@contextlib.contextmanager
+def _naming_warnings(path: Path) -> Iterator[None]:
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield
+    for warning in caught:
+        message = str(warning.message)
+        warnings.warn(message if str(path) in message else f"{path}: {message}", stacklevel=1)
