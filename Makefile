@@ -45,7 +45,7 @@ test-sanitizers: install
 	$(VENV)/bin/cmake --build build/sanitize
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(VENV)/bin/pytest --capture=sys --core build/sanitize \
-		-m "(native or emulated) and not large" tests/ops tests/nn
+		-m "(native or emulated) and not large" tests/ops tests/nn tests/mesh/test_nearest.py
 
 test-extensions: install $(VENV)/.extensions
 	$(INSTALL) --group benchmark

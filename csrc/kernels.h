@@ -48,6 +48,26 @@ void count_neighbors(const Balls& balls, const CellList& list, int64_t limit, in
 void list_neighbors(const Balls& balls, const CellList& list, const int64_t* ptr, int64_t* source,
                     int64_t* query);
 
+// The nearest simplex ----------------------------------------------------------------------------
+
+constexpr size_t tree_width = 4;
+
+// A hierarchy of boxes whose root is node 0. It has at most as many nodes as simplices.
+struct SimplexTree {
+  const double* corners;  // [simplices, corners_each, dim]
+  double* boxes;          // [nodes, dim + 2, dim, tree_width]: axes, centre and half widths
+  int64_t* children;      // [nodes, tree_width]: a node, or ~s for simplex s
+  int64_t simplices;
+  size_t corners_each, dim;
+};
+
+// CPU only. Fills the boxes and children, and sets `nodes` to how many it used.
+void build_tree(const SimplexTree& tree, int64_t* nodes);
+
+// CPU only. Each point's nearest simplex, and the barycentric coordinates of the nearest point.
+void find_nearest(const SimplexTree& tree, const double* points, int64_t count, int64_t* simplex,
+                  double* barycentric);
+
 // Reductions over rows ---------------------------------------------------------------------------
 
 // The message along an edge is its source's row of x.

@@ -121,8 +121,25 @@ void bind_attention(nb::module_& module) {
           });
 }
 
+using TreeArgs = std::tuple<Array<double>, Array<double>, Array<int64_t>>;
+
+SimplexTree unpack(const TreeArgs& args) {
+  const auto& [corners, boxes, children] = args;
+  return {corners.data(),     boxes.data(),     children.data(),
+          extent(corners, 0), corners.shape(1), corners.shape(2)};
+}
+
 void bind_own(nb::module_& module) {
   module.def("use_torch_threads", use_torch_threads);
+  bind<2>(module, "build_tree", [](const TreeArgs& tree, const Array<int64_t>& nodes) {
+    build_tree(unpack(tree), nodes.data());
+  });
+  bind<4>(module, "find_nearest",
+          [](const TreeArgs& tree, const Array<double>& points, const Array<int64_t>& simplex,
+             const Array<double>& barycentric) {
+            find_nearest(unpack(tree), points.data(), extent(points, 0), simplex.data(),
+                         barycentric.data());
+          });
   bind_attention<float>(module);
   bind_attention<double>(module);
 }

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pygno.calculus.least_squares import Rows
 from pygno.calculus.parts import Part
-from pygno.cells.proximity import nearest_point, nearest_simplex_untied
+from pygno.mesh.nearest import SimplexTree, nearest_point
 from pygno.ops.geometry import Balls
 from pygno.quadrature.boundary import boundary_cells
 from pygno.quadrature.delaunay import triangulate
@@ -30,9 +30,8 @@ def barycentric(balls: Balls, part: Part) -> Iterator[Rows]:
             yield from _at_corners(balls.source_pos, simplices.to(device))
             queries = queries[~torch.isin(queries, simplices)]
         if len(queries):
-            found = simplices[
-                nearest_simplex_untied(part.balls.query_pos[queries], pos[simplices])[0]
-            ]
+            tree = SimplexTree(pos[simplices])
+            found = simplices[tree.nearest_untied(part.balls.query_pos[queries])[0]]
             queries, found = queries.to(device), found.to(device)
             corners = balls.source_pos[found]
             value = nearest_point(balls.query_pos[queries], corners).unsqueeze(1)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pygno.cells.proximity import nearest_simplex
 from pygno.cells.storage import split_cells
+from pygno.mesh.nearest import SimplexTree
 from pygno.quadrature.boundary import boundary_cells
 from pygno.transforms.attributes import pos_of, unit
 from pygno.transforms.mesh import cells_of, dim_of, domain_of
@@ -72,7 +72,7 @@ class AddBoundaryDistance(Transform):
     def forward(self, data: Data) -> Data:
         pos = pos_of(data).detach().double()
         simplices = simplices_of(boundary_of(data, self.group), pos)[0]
-        distance = nearest_simplex(pos.cpu(), pos[simplices].cpu())[1].to(data.pos)
+        distance = SimplexTree(pos[simplices]).distance(pos).to(data.pos)
         data.boundary_distance = distance.index_fill(0, simplices.flatten(), 0)
         return data
 

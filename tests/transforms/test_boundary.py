@@ -2,14 +2,11 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch_geometric.data import Data
 from transforms.samples import KINDS, block, on_outside, polygon, shuffled, unit_box
 
 import pygno
 from pygno import transforms as T
-from pygno.cells.proximity import nearest_simplex
 from pygno.quadrature import boundary_weights
 
 
@@ -79,21 +76,6 @@ def test_the_centre_of_a_polygon_is_nearer_to_its_sides_than_to_its_corners():
     fan = torch.column_stack([outline.cells()["line"], torch.full([7], 7)])
     distance = T.AddBoundaryDistance()(pygno.from_cells(pos, {"triangle": fan})).boundary_distance
     assert distance.tolist() == pytest.approx([0] * 7 + [math.cos(math.pi / 7)])
-
-
-@given(st.integers(1, 40), st.sampled_from([(1, 1), (2, 2), (2, 3), (3, 2), (3, 3), (4, 3)]))
-def test_distances_are_those_to_a_dense_sample_of_the_simplices(m, shape):
-    k, d = shape
-    size = torch.rand(m, 1, 1) ** 3
-    simplices = (torch.rand(m, 1, d) + size * torch.rand(m, k, d)).double()
-    simplices[0, -1] = simplices[0, 0]
-    points = torch.rand(30, d, dtype=torch.float64) * 2 - 0.5
-    lattice = torch.cartesian_prod(*[torch.arange(21)] * k).view(-1, k)
-    dense = (lattice[lattice.sum(1) == 20].double() / 20 @ simplices).flatten(0, 1)
-    sampled = (points[:, None] - dense).norm(dim=2).amin(1)
-    exact = nearest_simplex(points, simplices)[1]
-    assert (exact <= sampled + 1e-12).all()
-    assert (sampled**2 <= exact**2 + d / 20**2).all()
 
 
 @pytest.mark.parametrize("kind", ["line", "quad", "tetra"])

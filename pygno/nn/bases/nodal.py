@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 
 from pygno.calculus.barycentric import solid_simplices
 from pygno.calculus.parts import parts_of
-from pygno.cells.proximity import nearest_point, nearest_simplex_untied
+from pygno.mesh.nearest import SimplexTree, nearest_point
 from pygno.nn.bases.basis import Basis
 from pygno.nn.latent import Sites
 from pygno.nn.layer import check_dim, check_weights
@@ -87,10 +87,8 @@ class NodalBasis(Basis):
             if is_same(sample, nodes) and not pos.requires_grad:
                 rows[:, 0], rows[:, k], other[:] = torch.arange(len(nodes)), 1, False
         if is_other.any():
-            found = nearest_simplex_untied(
-                pos[is_other].detach().cpu(), nodes[self.simplices].cpu()
-            )
-            simplex, distance = (part.to(pos.device) for part in found)
+            tree = SimplexTree(nodes[self.simplices])
+            simplex, distance = tree.nearest_untied(pos[is_other].detach())
             corners = self.simplices[simplex]
             is_far = distance > nodes[corners].diff(dim=1).norm(dim=2).amax(1)
             shares = nearest_point(pos[is_other], nodes[corners])
