@@ -13,11 +13,11 @@ import numpy as np
 from pygno.io.columns import from_columns, to_columns
 from pygno.io.contents import Contents, Unreadable, open_text, text_of
 from pygno.io.table_numbers import is_number, parse_columns, plain_columns
+from pygno.io.table_text import DELIMITERS, from_cell, to_cell, without_tail
 
 FORMAT = "CSV or XYZ"
 HOLDS_CELLS = False
 
-_DELIMITERS = (";", "\t", "|", ",", " ")
 # A spreadsheet's #N/A or #DIV/0! at the start of a row is a value, and no comment.
 _COMMENT = re.compile(r"\s*(?!#N/A|#[A-Z/0]+[!?])(#+|//|%+)")
 # The names of the coordinates, once case, punctuation and a unit in brackets are gone. A file
@@ -44,7 +44,7 @@ class _Layout(NamedTuple):
 def read(path: Path) -> Contents:
     with open_text(path) as file:
         layout = _layout(line.rstrip("\n") for line in file)
-    names = layout.names
+    names = [from_cell(name) for name in layout.names]
     if not names:
         return _unnamed(path, layout)
     for name, count in Counter(filter(None, names)).items():
@@ -72,7 +72,7 @@ def write(path: Path, contents: Contents) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write("# " * (delimiter == " "))  # Readers of XYZ expect no header.
         writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-        writer.writerow([*names, *fields])
+        writer.writerow([*names, *map(to_cell, fields)])
         writer.writerows(zip(*(c.tolist() for c in (*points.T, *fields.values())), strict=True))
 
 
@@ -129,8 +129,8 @@ def _layout(lines: Iterable[str]) -> _Layout:
         if _is_blank(line):
             continue
         if not _COMMENT.match(line):
-            for delimiter in _DELIMITERS:
-                cells = _without_tail(_split(_uncommented(line), delimiter))
+            for delimiter in DELIMITERS:
+                cells = without_tail(_split(_uncommented(line), delimiter))
                 if sum(map(is_number, cells)) < 2 or (delimiter == "," and _is_spaced(cells)):
                     continue
                 if header := _header(above, delimiter, len(cells)):
@@ -159,7 +159,7 @@ def _header(above: list[tuple[int, str]], delimiter: str, width: int) -> _Layout
         if delimiter == " " and '"' not in line:  # A unit may stand apart from its name.
             names = re.findall(r"\S+(?: ?[(\[][^)\]]*[)\]])?", line)
         else:
-            names = _without_tail(_split(line, delimiter))
+            names = without_tail(_split(line, delimiter))
         # Prose may mention x and y too.
         if (not comment or len(names) == width) and len(names) >= width and _axes(names):
             between = [(i, text) for i, text in above if i > number and not _COMMENT.match(text)]
@@ -175,8 +175,8 @@ def _header(above: list[tuple[int, str]], delimiter: str, width: int) -> _Layout
 def _check_no_header(above: list[tuple[int, str]], delimiter: str, width: int) -> None:
     """Refuses a line that may be a header or a row, where passing over it would be a guess."""
     for number, line in above:
-        splits = [_without_tail(_split(line, d)) for d in _DELIMITERS]
-        cells = _without_tail(_split(line, delimiter))
+        splits = [without_tail(_split(line, d)) for d in DELIMITERS]
+        cells = without_tail(_split(line, delimiter))
         is_prose = delimiter == " " and not any(map(is_number, cells[:2]))
         if _COMMENT.match(line) or (len(cells) < 2 and max(map(len, splits[:-1])) < 2):
             continue
@@ -229,8 +229,3 @@ def _is_blank(line: str) -> bool:
 
 def _uncommented(line: str) -> str:
     return line if '"' in line else line.partition(" # ")[0]
-
-
-def _without_tail(cells: list[str]) -> list[str]:
-    """Without the empty cells that a delimiter at the end of a line makes."""
-    return cells[: max((i + 1 for i, cell in enumerate(cells) if cell), default=0)]

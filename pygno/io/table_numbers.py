@@ -4,6 +4,7 @@ import contextlib
 import functools
 import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,63 @@ import numpy as np
 from pygno.io.contents import Unreadable
 
 _NUMBER = re.compile(r"(?i)[-+−]?((\d[\d.,]*|[.,]\d+)([ed][-+−]?\d+)?|nan|inf(inity)?)")
-_MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
+MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
+_SAVE_PLAINLY = (
+    "Save it with commas between the columns, decimal points and no separator of thousands."
+)
 _TRUTH = {"false": "0", "true": "1"}
 # With a comma or a point, this is a fraction in one country and thousands in another.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _PLAIN = str.maketrans(",dD−", ".ee-")
+# By decimal mark: a sign, digits that may be grouped in threes, a fraction, an exponent, per cent.
+_DECIMAL = {
+    mark: re.compile(
+        rf"([-+−]?)(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}(?:[{group}\s'’]\d{{3}})+)([{mark}]\d*)?"
+        r"([eEdD][-+−]?\d{1,4})?(\s?%)?"
+    )
+    for mark, group in (".,", ",.")
+}
 
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def readings(cell: str) -> dict[str, float]:
+    """The number in a cell, under each decimal mark with which it is one."""
+    if re.fullmatch(r"(?ai)[-+]?(nan|inf|infinity)", cell):
+        return dict.fromkeys(_DECIMAL, float(cell))
+    found = {}
+    for mark, pattern in _DECIMAL.items():
+        if match := pattern.fullmatch(cell):
+            sign, whole, fraction, exponent, percent = match.groups("")
+            digits = (sign + re.sub(r"\D", "", whole) + fraction).translate(_PLAIN)
+            power = int(exponent[1:].translate(_PLAIN) or 0) - 2 * bool(percent)
+            found[mark] = float(f"{digits}e{power}")
+    return found
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks of those cells that can be read in only one way."""
+    return {mark for found in map(readings, cells) if len(found) == 1 for mark in found}
+
+
+def parse_number(cell: str, marks: set[str], delimiter: str) -> float:
+    """Chooses among the ``readings`` of a cell, by the ``decimal_marks`` of those around it."""
+    found = readings(cell)
+    if len(found) == 1 or not re.search("[.,]", cell):
+        return next(iter(found.values()))
+    own, usual = "," if "," in cell else ".", _usual_mark(delimiter)
+    if (marks or {usual}) == {own} or "e" in cell.lower():
+        return found[own]
+    if marks == {usual} or (len(marks) == 1 and delimiter not in ",;"):
+        return found[min(marks)]
+    raise Unreadable(f"{cell!r} may be a fraction or thousands. {_SAVE_PLAINLY}")
+
+
+def _usual_mark(delimiter: str) -> str:
+    """Semicolons go with decimal commas, and every other delimiter with decimal points."""
+    return "," if delimiter == ";" else "."
 
 
 def plain_columns(
@@ -77,14 +126,10 @@ def _check_decimal_mark(columns: list[tuple[str, ...]], lines: list[int], delimi
             f"it has both {example('.')} and {example(',')}. Use one decimal mark, and no "
             "separator of thousands."
         )
-    # Semicolons go with decimal commas, and every other delimiter with decimal points.
-    mark = "." if delimiter == ";" else ","
+    (mark,) = marked.keys() - {_usual_mark(delimiter)}
     cells = (cell for column in marked[mark] for cell in column if mark in cell)
     if marked[mark] and all(map(_GROUPED.fullmatch, cells)):
-        raise Unreadable(
-            f"{example(mark)} may be a fraction or thousands. Save it with commas between the "
-            "columns, decimal points and no separator of thousands."
-        )
+        raise Unreadable(f"{example(mark)} may be a fraction or thousands. {_SAVE_PLAINLY}")
 
 
 def _column(cells: tuple[str, ...], lines: list[int], is_needed: bool) -> np.ndarray:
@@ -97,7 +142,7 @@ def _column(cells: tuple[str, ...], lines: list[int], is_needed: bool) -> np.nda
     values = np.empty(len(cells))
     for i, cell in enumerate(cells):
         try:
-            is_gap = not is_needed and cell.lower() in _MISSING
+            is_gap = not is_needed and cell.lower() in MISSING
             values[i] = (
                 np.nan if is_gap else float(_TRUTH.get(cell.lower(), cell).translate(_PLAIN))
             )

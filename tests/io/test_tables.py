@@ -138,3 +138,11 @@ def test_the_axes_of_a_square_grid_are_not_taken_for_points(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.arange(4.0), y=np.arange(4.0), u=np.ones((4, 4)))
     with pytest.raises(pygno.MeshError, match="'u' has the shape of a grid"):
         pygno.read(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("name", ["=1+1", "-u", "@u", "'u'"])
+@pytest.mark.parametrize("file", ["a.csv", "a.tsv", "a.xyz"])
+def test_a_written_name_is_no_formula_and_reads_back(tmp_path, name, file):
+    pygno.write(tmp_path / file, pygno.from_points(POS, point_fields={name: U}))
+    assert f"'{name}" in (tmp_path / file).read_text()
+    assert pygno.read(tmp_path / file).point_fields()[name].tolist() == U
