@@ -1,4 +1,4 @@
-"""Times weights and ``pygno.read`` on a million cells, and at ten times that. Linux only."""
+"""Times weights, ``pygno.read`` and wall distances, each at two sizes. Linux only."""
 
 import argparse
 import contextlib
@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import igl
 import meshio
 import numpy as np
 import pyvista
@@ -19,7 +20,11 @@ import trimesh
 from measure import describe_machine, extra_bytes
 
 import pygno
+from pygno.cells.storage import split_cells
 from pygno.io.reading import parse
+from pygno.mesh.nearest import SimplexTree
+from pygno.quadrature.boundary import boundary_cells
+from pygno.transforms import AddBoundaryDistance
 
 Save = Callable[[Path, meshio.Mesh], object]
 PATIENCE = 1.5
@@ -47,6 +52,26 @@ def square(cells: int) -> meshio.Mesh:
     corners = np.array([[0, n + 1, n + 2], [0, n + 2, 1]])
     index = (np.flatnonzero((nodes < n).all(1))[:, None, None] + corners).reshape(-1, 3)
     return meshio.Mesh(points @ [[1, 0, 0], [0, 0.6, 0.8]], {"triangle": index})
+
+
+def airfoil(nodes: int) -> meshio.Mesh:
+    """About this many nodes, graded from an airfoil to a far field."""
+    mesh = pygno.datasets.airfoil_mesh(round((nodes / 0.404) ** 0.5))
+    points = np.pad(mesh.pos.double().numpy(), [(0, 0), (0, 1)])
+    return meshio.Mesh(points, {"triangle": mesh.face.T.numpy()}, {"p": mesh.pressure.numpy()})
+
+
+def box(nodes: int) -> meshio.Mesh:
+    """About this many nodes in the cube, whose walls suit boxes that follow the axes."""
+    return cube(6 * (round(nodes ** (1 / 3)) - 1) ** 3 - 1)
+
+
+def bent_box(nodes: int) -> meshio.Mesh:
+    """The same as a sector of a ring, with curved and slanted walls."""
+    mesh = box(nodes)
+    x, y, z = mesh.points.T
+    mesh.points = np.column_stack([(1 + x) * np.cos(y), (1 + x) * np.sin(y), z + x * y / 2])
+    return mesh
 
 
 def by_meshio(kind: str, **options: object) -> Save:
@@ -174,14 +199,52 @@ def formats(folder: Path, cells: int, repeats: int, skipped: tuple[str, ...]) ->
             file.unlink()
 
 
+def wall_row(label: str, path: Path, repeats: int) -> None:
+    mesh = pygno.read(path, dtype=torch.float64)
+    cells = split_cells(mesh.cell_index, mesh.cell_size, mesh.cell_type)
+    (sides,) = boundary_cells(cells).values()
+    pos = mesh.pos
+    wall_nodes, wall_sides = sides.unique(return_inverse=True)
+    arrays = pos.numpy(), pos[wall_nodes].numpy(), wall_sides.numpy()
+
+    def ours() -> torch.Tensor:
+        return SimplexTree(pos[sides]).distance(pos)
+
+    def libigl() -> torch.Tensor:
+        return torch.from_numpy(igl.point_mesh_squared_distance(*arrays)[0]).sqrt()
+
+    torch.testing.assert_close(ours(), libigl())
+    runs = functools.partial(pygno.read, path), lambda: AddBoundaryDistance()(mesh), ours, libigl
+    times = medians(*runs, repeats=repeats)
+    sizes = f"{len(pos):,}", f"{len(sides):,}"
+    row(label, *sizes, *(f"{own:.3g}" for own in times), f"{times[-1] / times[-2]:.1f}")
+
+
+def walls(folder: Path, cells: int, repeats: int) -> None:
+    """Reading, and the distance from each node to the boundary, with ``cells`` counting nodes."""
+    searches = "`AddBoundaryDistance`", "its search alone", "libigl's", "times pygno's"
+    row("mesh", "nodes", "sides", "`read`, VTU", *searches)
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for label, make in [("airfoil", airfoil), ("cube", box), ("bent cube", bent_box)]:
+        for nodes in (cells // 10, cells):
+            by_pyvista()(folder / "mesh.vtu", make(nodes))
+            wall_row(label, folder / "mesh.vtu", repeats)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=1_000_000)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--all", action="store_true", help="also time the slow text formats")
+    parser.add_argument("--only", choices=["growth", "formats", "walls"], help="print one table")
     arguments = parser.parse_args()
     print(describe_machine("cpu"))
-    for table in (growth, functools.partial(formats, skipped=() if arguments.all else SLOW)):
+    tables = {
+        "growth": growth,
+        "formats": functools.partial(formats, skipped=() if arguments.all else SLOW),
+        "walls": walls,
+    }
+    for table in [tables[arguments.only]] if arguments.only else tables.values():
         print()
         with tempfile.TemporaryDirectory() as scratch:
             table(Path(scratch), arguments.cells, arguments.repeats)
