@@ -15,9 +15,11 @@ __all__ = ["MeshData"]
 
 # The attributes that hold coordinates. Whatever moves one of them must move all.
 POINT_SETS = ("pos", "query_pos", "latent_pos")
+# Before the name of a patch, the attribute that marks its faces among the cells.
+PATCH = "cell_patch:"
 
 _CONNECTIVITY = ("cell_index", "cell_size", "cell_type")
-_PREFIXES = ("field_", "cell_", "group_")
+_PREFIXES = ("field_", "cell_", "group_", "case_")
 _ATTRIBUTES = {"pos", "quad_weight", "origin", "x", "y", "face", "batch", "ptr", "time"}
 # PyG counts the nodes by these, or takes them for a graph.
 _ATTRIBUTES |= {"feat", "node_type", "n_id", "tf", "adj", "adj_t", "edge_type", "e_id"}
@@ -42,7 +44,9 @@ class MeshData(Data):
     A point field is ``data[name]`` and a cell field is ``data["cell_" + name]``. A name that
     has a meaning here or in PyG (``x``, ``size``, ``query_*``, anything with ``index`` or
     ``batch`` in it) is stored as ``field_<name>``, which batching leaves as it is. A named group
-    is the mask of nodes ``data["group_" + name]``.
+    is the mask of nodes ``data["group_" + name]``, and if it is a patch whose faces the file
+    lists, ``data["cell_patch:" + name]`` marks them among the cells. A value of the whole case,
+    such as VTK's field data, is ``data["case_" + name]``.
     """
 
     def cells(self) -> dict[str, Any]:
@@ -73,7 +77,15 @@ class MeshData(Data):
         return {
             key.removeprefix("cell_").removeprefix("field_"): value
             for key, value in self.items()
-            if key.startswith("cell_") and key not in _CONNECTIVITY
+            if key.startswith("cell_") and key not in _CONNECTIVITY and not key.startswith(PATCH)
+        }
+
+    def case_fields(self) -> dict[str, Tensor | str]:
+        """The values of the whole case, ``[1]``, ``[1, k]`` or text, under their original names."""
+        return {
+            key.removeprefix("case_").removeprefix("field_"): value
+            for key, value in self.items()
+            if is_case_field(self, key)
         }
 
     def subgraph(self, subset: Tensor) -> Self:
@@ -93,7 +105,7 @@ class MeshData(Data):
         # PyG guesses what lies on the nodes from names and sizes, so it gets only the rest.
         known = self._cells_among(number)
         for key, value in self.items():
-            if key == "origin" or lies_apart(self, key):
+            if key == "origin" or lies_apart(self, key) or is_case_field(self, key):
                 known[key] = value
             elif key == "pos" or key.startswith("group_") or self._is_point_field(key):
                 known[key] = value[nodes]
@@ -127,6 +139,7 @@ class MeshData(Data):
     def _is_point_field(self, key: str) -> bool:
         value = self[key]
         is_free = key.startswith("field_") or not (_is_taken(key) or lies_apart(self, key))
+        is_free |= key.startswith("case_") and not is_case_field(self, key)
         return is_free and isinstance(value, Tensor) and value.shape[:1] == (self.num_nodes,)
 
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
@@ -139,6 +152,14 @@ class MeshData(Data):
 def lies_apart(data: Data, key: str) -> bool:
     """Whether an attribute belongs to the queries or to the latent grid."""
     return key in _LATENT or (key.startswith("query_") and "query_pos" in data)
+
+
+def is_case_field(data: Data, key: str) -> bool:
+    """Whether an attribute is a value of the whole case, and no point field of such a name."""
+    if not key.startswith("case_"):
+        return False
+    shape = getattr(data[key], "shape", ())
+    return shape[:1] == (1,) or shape[:1] != (data.num_nodes,)
 
 
 def split_into(data: Data) -> int:
@@ -158,6 +179,12 @@ def cell_field_key(name: str) -> str:
     taken = f"cell_{name}" in _CONNECTIVITY or name.startswith("field_")
     taken = taken or hasattr(MeshData, f"cell_{name}")
     return f"cell_field_{name}" if taken else f"cell_{name}"
+
+
+def case_field_key(name: str) -> str:
+    """The attribute that holds the case's value of this name."""
+    taken = name.startswith("field_") or hasattr(MeshData, f"case_{name}")
+    return f"case_field_{name}" if taken else f"case_{name}"
 
 
 def _is_taken(name: str) -> bool:

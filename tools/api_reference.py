@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 FOLDER = Path(__file__).parents[1] / "docs" / "api"
-PACKAGES = "nn models training distributed transforms datasets quadrature io calculus losses"
+PACKAGES = "nn models training distributed transforms datasets mesh quadrature io calculus losses"
 MODULES = ["pygno", *(f"pygno.{name}" for name in f"{PACKAGES} refinement testing ops".split())]
 COMMON_CALLS = "(x, pos, quad_weight, batch=None, edge_index=None)", "(data)"
 NOTICE = "<!-- `make docs` writes this file from the docstrings. -->"

@@ -8,8 +8,8 @@ from torch import Tensor
 from pygno.calculus.least_squares import Rows
 from pygno.calculus.parts import Part
 from pygno.cells.proximity import nearest_point, nearest_simplex_untied
+from pygno.mesh.sides import boundary_cells
 from pygno.ops.geometry import Balls
-from pygno.quadrature.boundary import boundary_cells
 from pygno.quadrature.delaunay import triangulate
 from pygno.quadrature.linear import linear_cells, surface_triangles
 

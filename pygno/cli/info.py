@@ -13,12 +13,12 @@ from pygno.cells.elements import ELEMENTS, family_name
 from pygno.cells.storage import blocks
 from pygno.cli import console
 from pygno.cli.refine import default_radii, doubling_radii
-from pygno.cli.trouble import find_trouble
 from pygno.data import MeshData
+from pygno.mesh.cells import dim_of
+from pygno.mesh.diagnostics import find_trouble
 from pygno.quadrature.inputs import stored_cells
 from pygno.refinement.radii import neighbor_counts
 from pygno.transforms import ComputeWeights
-from pygno.transforms.mesh import dim_of
 
 _MEASURES = {0: "weight", 1: "length", 2: "area", 3: "volume"}
 

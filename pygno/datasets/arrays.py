@@ -12,8 +12,7 @@ from torch_geometric.data import Dataset
 
 from pygno.data import MeshData, point_field_key
 from pygno.datasets.structured import grid_cells, grid_nodes
-from pygno.io.importing import check_options
-from pygno.io.native import restore
+from pygno.io.importing import check_options, restore
 from pygno.quadrature import from_cells, from_points
 from pygno.quadrature.assembly import cast_field
 from pygno.quadrature.inputs import as_pos, as_tensor

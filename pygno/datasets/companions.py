@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from pygno.io.formats import suffix_of
+from pygno.io.openfoam import case_files
 
 _PIECE = rb"""<(?:Piece|DataSet)\b[^>]*?\b(?:Source|file)\s*=\s*(?:"([^"]+)"|'([^']+)')"""
 _HEAVY_DATA = (
@@ -22,6 +23,8 @@ _TETGEN = {".ele": ".node", ".node": ".ele"}
 
 def companions(file: Path) -> set[Path]:
     """The pieces, heavy data and includes of a file, and theirs in turn, with links resolved."""
+    if file.is_dir() or suffix_of(file) == ".foam":
+        return {part.resolve() for part in case_files(file)}
     found, waiting = {file.resolve()}, [file]
     while waiting:
         for other in _named_in(waiting.pop()):

@@ -18,10 +18,11 @@ from pygno.io.reading import read, read_series
 
 
 class MeshFolder(Dataset):
-    """The mesh files of a folder, in natural order, each read when it is asked for.
+    """The mesh files or OpenFOAM cases of a folder, in natural order, each read when asked for.
 
-    Hidden files, unknown suffixes, notes, and the pieces of another file are left out, and so
-    are tables if there are meshes. Several mesh formats at once are refused.
+    Hidden files, unknown suffixes, notes, ``cases.csv``, ``predictions.csv`` and the pieces of
+    another file or case are left out, and so are tables if there are meshes. Several mesh formats
+    at once are refused.
 
     Args:
         root: The folder. Nothing is written to it.
@@ -56,7 +57,7 @@ class MeshFolder(Dataset):
 
     @property
     def paths(self) -> list[Path]:
-        """The file of each sample. It follows slicing and shuffling."""
+        """The file or directory of each sample. It follows slicing and shuffling."""
         return [self._files[index] for index in self.indices()]
 
     def len(self) -> int:

@@ -15,7 +15,7 @@ from pygno.datasets.cache import cache_folder, cached
 from pygno.datasets.domain import Domain, LogNormal
 from pygno.datasets.meshing import INSIDE, Triangulation, triangulate
 from pygno.datasets.solution import Solution
-from pygno.io.native import restore
+from pygno.io.importing import restore
 from pygno.quadrature import from_cells
 from pygno.transforms.transform import check_count
 

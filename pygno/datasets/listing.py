@@ -1,4 +1,4 @@
-"""Which of the files in a solver's folder are the samples."""
+"""Which of the files and case directories in a solver's folder are the samples."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 from pygno.datasets.cache import is_cache_entry
 from pygno.datasets.companions import companions
 from pygno.io.formats import SUFFIXES, suffix_of
+from pygno.io.openfoam import is_case
 from pygno.io.reading import SERIES_SUFFIXES
 
 # These suffixes also serve for logs and settings. Each counts only if there is no lower rank.
@@ -15,6 +16,10 @@ _DOUBT = {".xyz": 1, ".pts": 1, ".csv": 2, ".tsv": 2, ".dat": 2, ".xml": 2, ".tx
 _NOTES = re.compile(
     r"(?i)(readme|licen[cs]e|notes?|logs?|residuals?|history|metadata|requirements)(?![a-z])"
 )
+
+# A study's tables, of parameters and of predicted numbers.
+_TABLES = ("cases.csv", "predictions.csv")
+_CASE = "OpenFOAM cases"
 
 
 def mesh_files(
@@ -25,9 +30,16 @@ def mesh_files(
     if not folder.is_dir():
         fault = "is a file: give its folder" if folder.exists() else "does not exist"
         raise ValueError(f"The folder {folder} {fault}.")
-    files = [file for file in _matches(folder, pattern) if _may_be_mesh(file, series)]
+    matches = _matches(folder, pattern)
+    cases = set(filter(is_case, matches))
+    files = [path for path in matches if path in cases or _may_be_mesh(path, series)]
+    files = [path for path in files if cases.isdisjoint(path.parents)]
+    if pattern == "*" and is_case(folder) and all(map(_is_part_of_case, files)):
+        raise ValueError(f"{folder} is one OpenFOAM case. Give the folder that holds the cases.")
     # TetGen's two files name each other, and one of them must stay.
-    parts = set().union(*(companions(file) for file in files if suffix_of(file) != ".node"))
+    parts = set().union(
+        *(companions(file) for file in files if _format(file) not in (".node", _CASE))
+    )
     files = [file for file in files if file.resolve() not in parts]
     if not files:
         suffixes = " ".join(SERIES_SUFFIXES if series else SUFFIXES)
@@ -62,27 +74,38 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 def _may_be_mesh(file: Path, series: bool) -> bool:
     if suffix_of(file) not in (SERIES_SUFFIXES if series else SUFFIXES):
         return False
-    is_note = _doubt(file) > 1 and _NOTES.match(file.name)
+    is_note = _doubt(file) > 1 and (_NOTES.match(file.name) or file.name.lower() in _TABLES)
     return not (is_note or is_cache_entry(file) or file.is_dir())
 
 
+def _is_part_of_case(path: Path) -> bool:
+    return _format(path) == ".foam" or path.name.startswith("processor") or _doubt(path) > 0
+
+
+def _format(path: Path) -> str:
+    """The suffix of a file. A directory has none, whatever dots its name holds."""
+    return _CASE if path.is_dir() else suffix_of(path)
+
+
 def _doubt(file: Path) -> int:
-    return _DOUBT.get(suffix_of(file), 0)
+    return _DOUBT.get(_format(file), 0)
 
 
 def _check_one_format(files: list[Path], folder: Path, pattern: str) -> None:
     """Whatever their names, ``mesh.msh`` and ``result.vtu`` may be one simulation."""
-    counts = Counter(map(suffix_of, files)).most_common()
+    counts = Counter(map(_format, files)).most_common()
     if len(counts) > 1:
         listed = ", ".join(f"{count} {suffix}" for suffix, count in counts)
         example = Path(pattern).with_name("*").as_posix() if Path(pattern).stem == "*" else "*"
+        ending = "/" if counts[0][0] == _CASE else counts[0][0]
         raise ValueError(
             f"{folder} has files of several formats ({listed}), which may hold the same "
-            f'simulations. Choose one, as in pattern="{example}{counts[0][0]}".'
+            f'simulations. Choose one, as in pattern="{example}{ending}".'
         )
 
 
 def _natural(file: Path) -> tuple[list[list[str | int]], Path]:
     """Numbers by their value, so that 2 comes before 10."""
-    runs = (re.split(r"(\d+)", part.casefold()) for part in file.with_suffix("").parts)
+    name = file if file.is_dir() else file.with_suffix("")
+    runs = (re.split(r"(\d+)", part.casefold()) for part in name.parts)
     return [[int(text) if i % 2 else text for i, text in enumerate(run)] for run in runs], file

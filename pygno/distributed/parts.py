@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, distributed
 from torch_geometric.data import Data
 
+from pygno.mesh.attributes import pos_of, replace_nodes
 from pygno.ops import ranks
-from pygno.transforms.attributes import pos_of, replace_nodes, weight_of
+from pygno.transforms.attributes import weight_of
 from pygno.transforms.transform import check_count
 
 

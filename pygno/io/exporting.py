@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from pygno.data import lies_apart
+from pygno.data import PATCH, is_case_field, lies_apart
 from pygno.io.connectivity import numbered_cells, without_aliases
 from pygno.io.contents import Contents
 from pygno.quadrature.inputs import check_nodes, stored_cells
@@ -38,10 +38,13 @@ def to_contents(data: Data) -> Contents:
     if "quad_weight" in data and not m:  # Nothing else would tell how a cloud was weighted.
         contents.point_fields["quad_weight"] = as_array(data.quad_weight)
 
+    case_keys = [key for key, _ in data if is_case_field(data, key)]
+    for key in case_keys:
+        _put_case_field(contents, key.removeprefix("case_").removeprefix("field_"), data[key])
     values = {
         key: as_array(value)
         for key, value in data.items()
-        if key not in _GEOMETRY | _GRAPH and isinstance(value, Tensor | np.ndarray)
+        if key not in {*_GEOMETRY, *_GRAPH, *case_keys} and isinstance(value, Tensor | np.ndarray)
     }
     apart = [key for key in values if lies_apart(data, key)]
     if np.array_equal(values.get("query_pos", []), as_array(data.pos)):  # as after AddQueries
@@ -51,7 +54,9 @@ def to_contents(data: Data) -> Contents:
     values = {key: value for key, value in values.items() if key not in apart}
     misfits = []
     for key, value in values.items():
-        if key.startswith("cell_") and value.shape[:1] == (m,):
+        if key.startswith(PATCH) and value.shape == (m,):
+            contents.patches[key.removeprefix(PATCH)] = np.flatnonzero(value)
+        elif key.startswith("cell_") and value.shape[:1] == (m,):
             _put(contents.cell_fields, key.removeprefix("cell_").removeprefix("field_"), value)
         elif value.shape[:1] != (n,):
             misfits.append(key)
@@ -72,6 +77,16 @@ def as_array(value: Tensor | np.ndarray) -> np.ndarray:
     if value.is_floating_point() and value.element_size() < 4:
         value = value.float()
     return torch.empty(value.shape, dtype=value.dtype).copy_(value.detach().to_dense()).numpy()
+
+
+def _put_case_field(contents: Contents, name: str, value: object) -> None:
+    array = as_array(value) if isinstance(value, Tensor) else np.asarray(value)
+    if isinstance(value, str):
+        contents.case_fields[name] = value
+    elif array.dtype.kind in "biuf" and array.size:
+        contents.case_fields[name] = array.astype(np.uint8) if array.dtype == bool else array
+    else:
+        contents.leave_out([name], "a case field must be real numbers, or one text")
 
 
 def _put(fields: dict[str, np.ndarray], name: str, value: np.ndarray) -> None:

@@ -7,6 +7,7 @@ from types import ModuleType
 _MODULES = {
     "gmsh": ".msh",
     "vtk": ".vtu .vtk .vtp .vts .vtr .vti .pvtu .pvtp .pvts .pvtr .pvti .vtm .pvd",
+    "openfoam": ".foam",
     "xdmf": ".xdmf .xmf",
     "su2": ".su2",
     "abaqus": ".inp",
@@ -32,6 +33,8 @@ def suffix_of(path: Path) -> str:
 
 
 def format_of(path: Path) -> ModuleType:
+    if path.is_dir():
+        return importlib.import_module("pygno.io.openfoam")
     if suffix_of(path) not in SUFFIXES:
         raise ValueError(f"the suffix {suffix_of(path)!r} is none of {' '.join(SUFFIXES)}.")
     return importlib.import_module(f"pygno.io.{SUFFIXES[suffix_of(path)]}")

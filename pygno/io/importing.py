@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from pygno.cells.elements import CELL_TYPES
-from pygno.cells.storage import split_cells
-from pygno.data import MeshData
+from pygno.cells.storage import Cells, split_cells
+from pygno.data import PATCH, POINT_SETS, MeshData, case_field_key
 from pygno.io.contents import Contents
-from pygno.quadrature.assembly import assemble
+from pygno.mesh.planar import NotPlanar, flatten_along
+from pygno.quadrature.assembly import assemble, cast_field, cast_pos
 from pygno.quadrature.cells import cell_weights, domain_cells
 from pygno.quadrature.delaunay import delaunay_weights
-from pygno.quadrature.inputs import as_cells, as_pos, check_nodes
+from pygno.quadrature.inputs import as_cells, as_mask, as_pos, as_tensor, check_nodes
 
 
 def check_options(dtype: torch.dtype, dim: int | None) -> None:
@@ -31,6 +32,16 @@ def to_data(contents: Contents, dtype: torch.dtype, dim: int | None, center: boo
         for name in words:
             del fields[name]
     pos = as_pos(contents.points)[0].double()
+    if pos[:, 2:].any() and (dim == 2 or (dim is None and contents.flat_axes)):
+        check_nodes(contents.cells, len(pos))
+        # Only the flat mesh needs weights.
+        layer = _assemble(contents, pos, pos[:, 0] * 0, contents.cells, {}, torch.float64)
+        try:
+            return restore(_flattened(layer, contents.flat_axes or (2, 1, 0)), dtype, 2, center)
+        except NotPlanar as error:
+            if dim == 2:
+                raise
+            contents.notes.append(f"it has empty patches but is read in 3-D, as {error.__cause__}")
     if dim is None:
         dim = max(pos.size(1), 3) if pos[:, 2:].any() else 2
     pos = with_dim(pos, dim)
@@ -39,9 +50,27 @@ def to_data(contents: Contents, dtype: torch.dtype, dim: int | None, center: boo
     domain = domain_cells(split_cells(*cells))
     weight = cell_weights(pos, domain) if domain else _cloud_weights(contents, pos)
     origin = middle(pos) if center else pos.new_zeros(1, dim)
-    tables = contents.point_fields, contents.cell_fields
-    data = assemble(pos - origin, weight, cells, domain, *tables, dtype, contents.groups)
+    data = _assemble(contents, pos - origin, weight, cells, domain, dtype)
     data.origin = origin
+    return data
+
+
+def restore(data: MeshData, dtype: torch.dtype, dim: int | None, center: bool) -> MeshData:
+    """A finished mesh with the options of ``read``. Unless it is flattened, its weights stay."""
+    if dim == 2 and data.pos[:, 2:].any():
+        data = _flattened(data, (2, 1, 0))
+    dim = dim or data.pos.size(1)
+    shift = middle(with_dim(data.pos.double(), dim)) if center else 0
+    for key, value in data.items():
+        if key in POINT_SETS and isinstance(value, Tensor):
+            points = with_dim(value.double(), dim) - shift
+            data[key] = cast_pos(points, dtype) if key == "pos" else points.to(dtype)
+        elif key != "origin" and isinstance(value, Tensor):
+            data[key] = cast_field(value, repr(key), dtype)
+    if "origin" in data:
+        data.origin = with_dim(data.origin, dim) + shift
+    elif center:
+        data.origin = shift
     return data
 
 
@@ -60,6 +89,36 @@ def with_dim(pos: Tensor, dim: int) -> Tensor:
 def middle(pos: Tensor) -> Tensor:
     """The centre of the bounding box, ``[1, d]``."""
     return (pos.amin(0, keepdim=True) + pos.amax(0, keepdim=True)) / 2
+
+
+def _assemble(
+    contents: Contents,
+    pos: Tensor,
+    weight: Tensor,
+    cells: Cells,
+    domain: dict[str, Tensor],
+    dtype: torch.dtype,
+) -> MeshData:
+    tables = contents.point_fields, contents.cell_fields
+    data = assemble(pos, weight, cells, domain, *tables, dtype, contents.groups)
+    for name, rows in contents.patches.items():
+        data[PATCH + name] = as_mask(rows, len(cells.size), f"patch {name!r}")
+    for name, value in contents.case_fields.items():
+        label = f"field data {name!r}"
+        is_text = isinstance(value, str)
+        data[case_field_key(name)] = (
+            value if is_text else cast_field(as_tensor(value, label), label, dtype)
+        )
+    return data
+
+
+def _flattened(layer: MeshData, axes: tuple[int, ...]) -> MeshData:
+    try:
+        return flatten_along(layer, axes, None).mesh
+    except NotPlanar as error:
+        raise NotPlanar(
+            f"dim=2 would drop coordinates that are not zero, and {error} Leave dim out."
+        ) from error
 
 
 def _only_marks_points(contents: Contents) -> bool:

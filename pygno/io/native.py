@@ -15,11 +15,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.cells.storage import Cells, split_cells
-from pygno.data import POINT_SETS, MeshData
+from pygno.data import MeshData
 from pygno.io.contents import Unreadable
 from pygno.io.exporting import as_array
-from pygno.io.importing import middle, with_dim
-from pygno.quadrature.assembly import cast_field, cast_pos
 from pygno.quadrature.inputs import check_nodes
 
 HEADER = "pygno"
@@ -68,21 +66,4 @@ def load(archive: Mapping[str, np.ndarray]) -> MeshData:
             raise Unreadable("its cell_index, cell_size and cell_type do not fit together.")
         check_nodes(cells, n)
         split_cells(*cells)
-    return data
-
-
-def restore(data: MeshData, dtype: torch.dtype, dim: int | None, center: bool) -> MeshData:
-    """A loaded mesh with the options of ``read``. Its weights stay those that were saved."""
-    dim = dim or data.pos.size(1)
-    shift = middle(with_dim(data.pos.double(), dim)) if center else 0
-    for key, value in data.items():
-        if key in POINT_SETS and isinstance(value, Tensor):
-            points = with_dim(value.double(), dim) - shift
-            data[key] = cast_pos(points, dtype) if key == "pos" else points.to(dtype)
-        elif key != "origin" and isinstance(value, Tensor):
-            data[key] = cast_field(value, repr(key), dtype)
-    if "origin" in data:
-        data.origin = with_dim(data.origin, dim) + shift
-    elif center:
-        data.origin = shift
     return data

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from pygno.data import MeshData
-from pygno.io.contents import Contents, MeshError, Steps, Unreadable
+from pygno.io.contents import Contents, MeshError, Steps, Unreadable, same_value
 from pygno.io.formats import describe_fault, format_of, suffix_of
-from pygno.io.importing import check_options, to_data, warn_of
-from pygno.io.native import restore
+from pygno.io.importing import check_options, restore, to_data, warn_of
+from pygno.io.openfoam import is_case
 
-SERIES_SUFFIXES = (".pvd", ".xdmf", ".xmf", ".msh")
+SERIES_SUFFIXES = (".pvd", ".xdmf", ".xmf", ".msh", ".foam")
 
 
 def read(
@@ -31,14 +31,16 @@ def read(
 ) -> MeshData:
     """A mesh file with its fields, its named groups and the weights of its own cells.
 
-    Reads Gmsh, VTK, XDMF, SU2, Abaqus, Nastran, Medit, STL, PLY, OBJ, OFF, GLB, CSV, XYZ, NPZ
-    and the rest of meshio's formats, chosen by the suffix. Row ``i`` is node ``i`` of the file.
+    Reads OpenFOAM cases, and Gmsh, VTK, XDMF, SU2, Abaqus, Nastran, Medit, STL, PLY, OBJ, OFF, GLB,
+    CSV, XYZ, NPZ and the rest of meshio's formats, chosen by the suffix. Row ``i`` is node ``i`` of
+    the file, unless it is flattened.
     Bare points get Delaunay weights, with a warning, unless they have a field ``quad_weight``.
 
     Args:
-        path: The file.
+        path: The file, or the directory of an OpenFOAM case.
         dtype: Of the coordinates, weights and floating fields.
-        dim: The number of coordinates. By default 2 where z is zero everywhere, else 3.
+        dim: The number of coordinates. By default 2 where z is zero everywhere or an OpenFOAM
+            case has ``empty`` patches, else 3. With 2, a mesh that is one cell thick is flattened.
         center: Whether to move the centre of the bounding box to zero, and keep it in
             ``origin``. This saves the digits of a mesh that lies far from zero.
         step: Which time step of a series, counted as in a list. By default the last, with a
@@ -78,7 +80,8 @@ def read_series(
     file = Path(path)
     try:
         with _reader_of(file) as reader:
-            steps = reader.read(file) if suffix_of(file) in SERIES_SUFFIXES else []
+            can_hold_series = file.is_dir() or suffix_of(file) in SERIES_SUFFIXES
+            steps = reader.read(file) if can_hold_series else []
             if not steps:
                 raise Unreadable(f"it holds no time series. {', '.join(SERIES_SUFFIXES)} can.")
             contents, times = _stack(steps)
@@ -101,7 +104,8 @@ def parse(file: Path, step: int | None = None) -> Contents | MeshData:
         contents = steps[chosen]()
     if isinstance(contents, Contents):
         _check_points(contents, file)
-        if step is None and len(steps) > 1:
+        # A case keeps its initial conditions beside its one result.
+        if step is None and len(steps) > 1 + _is_foam(file):
             contents.notes.append(f"this is the last of {len(steps)} time steps. Choose with step=")
     return contents
 
@@ -109,10 +113,12 @@ def parse(file: Path, step: int | None = None) -> Contents | MeshData:
 @contextlib.contextmanager
 def _reader_of(file: Path) -> Iterator[ModuleType]:
     """The module that reads a file. Whatever fails while it is in use becomes a ``ValueError``."""
-    if not file.is_file():
-        raise ValueError("this is not a file." if file.exists() else "there is no such file.")
+    if not file.exists():
+        raise ValueError("there is no such file.")
+    if not (file.is_file() or is_case(file)):
+        raise ValueError("this is not a file, nor an OpenFOAM case with constant/ and system/.")
     reader = format_of(file)
-    if file.stat().st_size == 0:
+    if file.stat().st_size == 0 and not _is_foam(file):
         raise ValueError("the file is empty.")
     try:
         yield reader
@@ -126,6 +132,10 @@ def _reader_of(file: Path) -> Iterator[ModuleType]:
         raise ValueError(cause + _hint(file)) from error
 
 
+def _is_foam(file: Path) -> bool:
+    return file.is_dir() or suffix_of(file) == ".foam"
+
+
 def _check_points(contents: Contents, file: Path) -> None:
     if contents.points.size == 0:
         raise ValueError(f"it holds no points. Is it really {format_of(file).FORMAT}?{_hint(file)}")
@@ -135,14 +145,17 @@ def _stack(steps: Steps) -> tuple[Contents, list[float]]:
     """The mesh of the first step, with time as the second axis of its fields; and the times."""
     times = []
     history: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
+    case_fields = []
     for number, step in enumerate(steps):
         now = step()
         now.masks_to_groups()
         if number == 0:
             series = Contents(now.points, now.cells, groups=dict(now.groups))
+            series.patches, series.flat_axes = dict(now.patches), now.flat_axes
         _check_fixed(series, now, number)
         series.notes += now.notes
         times.append(float(now.time))
+        case_fields.append(now.case_fields)
         for place in ("point_fields", "cell_fields"):
             for name, values in getattr(now, place).items():
                 history[place, name].append(values)
@@ -153,7 +166,21 @@ def _stack(steps: Steps) -> tuple[Contents, list[float]]:
             getattr(series, place)[name] = np.stack(values, axis=1)
         else:
             series.leave_out([name], "it is missing at some steps, or changes its shape")
+    _stack_case_fields(series, case_fields)
     return series, times
+
+
+def _stack_case_fields(series: Contents, steps: list[dict[str, np.ndarray | str]]) -> None:
+    """A value that never changes stays one value. Others get time as their second axis."""
+    for name in dict.fromkeys(name for step in steps for name in step):
+        values = [step[name] for step in steps if name in step]
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        if all(same_value(value, values[0]) for value in values):
+            series.case_fields[name] = values[0]
+        elif _is_complete(arrays, len(steps)):
+            series.case_fields[name] = np.stack(arrays, axis=1)
+        else:
+            series.leave_out([name], "it is text that changes, or is missing at some steps")
 
 
 def _is_complete(values: list[np.ndarray], steps: int) -> bool:
@@ -173,6 +200,8 @@ def _check_fixed(first: Contents, now: Contents, number: int) -> None:
 
 def _hint(file: Path) -> str:
     """Names a way of saving text that may be why a reader refused the file."""
+    if file.is_dir():
+        return ""
     with file.open("rb") as stream:
         head = stream.read(4096)
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

@@ -47,7 +47,7 @@ def write(path: Path, contents: Contents) -> None:
     if path.suffix.lower() == ".vtk":
         writer.SetFileTypeToBinary()
     writer.SetFileName(str(path))
-    with _faults_raised():
+    with faults_raised():
         writer.SetInputData(convert(contents))
         writer.Write()
 
@@ -65,7 +65,7 @@ def _read_one(path: Path) -> Contents:
     legacy = path.suffix.lower() == ".vtk"
     reader = _legacy_reader(path) if legacy else _xml_reader(path)
     reader.SetFileName(str(path))
-    with _faults_raised():
+    with faults_raised():
         reader.Update()
         mesh = pyvista.wrap(reader.GetOutputDataObject(0))
     if mesh is None:
@@ -74,12 +74,12 @@ def _read_one(path: Path) -> Contents:
     is_grid = isinstance(mesh, pyvista.UnstructuredGrid)
     if legacy and is_grid and not 0 < mesh.n_cells == len(mesh.celltypes):
         raise Unreadable("it lacks CELLS or CELL_TYPES. Is the file cut short?")
-    with _faults_raised():
+    with faults_raised():
         return from_dataset(mesh)
 
 
 def _xml_reader(path: Path) -> Any:
-    with _faults_raised():
+    with faults_raised():
         check_xml(path)
     return vtkIOXML.vtkXMLGenericDataObjectReader()
 
@@ -98,7 +98,7 @@ def _legacy_reader(path: Path) -> Any:
 
 
 @contextlib.contextmanager
-def _faults_raised() -> Iterator[None]:
+def faults_raised(format_name: str = FORMAT) -> Iterator[None]:
     """VTK prints a fault and carries on with whatever it has. This raises instead.
 
     Some faults belong to no object that could be observed, and reach only VTK's one window.
@@ -116,4 +116,4 @@ def _faults_raised() -> Iterator[None]:
     if faults := log.GetOutput():
         # Each message opens with a place in VTK's source and the address of an object.
         detail = re.sub(r"\A.*line \d+\s+(\w+ \(\w+\): )?", "", str(faults)).splitlines()[0]
-        raise Unreadable(f"it is damaged, or is not valid VTK ({detail[:200]}).")
+        raise Unreadable(f"it is damaged, or is not valid {format_name} ({detail[:200]}).")

@@ -1,14 +1,16 @@
 """The data sets of pyvista and VTK."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyvista
 import torch
-from vtkmodules.vtkCommonCore import vtkIdList
+from vtkmodules.vtkCommonCore import vtkIdList, vtkStringArray
 
 from pygno.cells.elements import CELL_TYPES, unsupported
 from pygno.cells.storage import Cells, list_cells
+from pygno.io.blocks import Block, join_blocks
 from pygno.io.connectivity import (
     counted,
     dims,
@@ -19,7 +21,7 @@ from pygno.io.connectivity import (
     wedges_turned,
     without_aliases,
 )
-from pygno.io.contents import Contents, Unreadable, join
+from pygno.io.contents import Contents, Unreadable
 from pygno.quadrature.inputs import as_cells
 
 _POLYHEDRON = CELL_TYPES["polyhedron"]
@@ -30,12 +32,45 @@ _GHOST = 1 | 8 | 32
 
 def from_dataset(mesh: Any) -> Contents:
     if isinstance(mesh, pyvista.MultiBlock):
-        named = [
-            (mesh.get_block_name(i), block) for i, block in enumerate(mesh) if block is not None
-        ]
-        pieces = [(name, from_dataset(block)) for name, block in named]
-        pieces = [(name, piece) for name, piece in pieces if len(piece.points)]
-        return join([piece for _, piece in pieces], [name for name, _ in pieces])
+        found = [block for block in leaves(mesh) if len(block.contents.points)]
+        if len(found) == 1 and len(found[0].names) == 1:  # It is the whole, and no part.
+            found = [Block((), found[0].contents)]
+        contents = join_blocks(found)
+    else:
+        contents = _from_leaf(mesh)
+    for name, value in _field_data(mesh).items():
+        if value.dtype.kind in "biuf" and value.size:
+            contents.case_fields[name] = value.reshape((1,) if value.size == 1 else (1, -1))
+        elif value.dtype.kind == "U" and value.size == 1:
+            contents.case_fields[name] = str(value.item())
+        elif value.size:
+            contents.leave_out([name], "field data must be numbers, or one text")
+    return contents
+
+
+def leaves(blocks: Any, names: tuple[str, ...] = ()) -> Iterator[Block]:
+    """The data sets of a ``MultiBlock``, each with its name and those of the blocks around it."""
+    for i, block in enumerate(blocks):
+        path = (*names, name) if (name := blocks.get_block_name(i)) else names
+        if isinstance(block, pyvista.MultiBlock):
+            yield from leaves(block, path)
+        elif block is not None:
+            yield Block(path, from_dataset(block))
+
+
+def _field_data(mesh: Any) -> dict[str, np.ndarray]:
+    table = mesh.GetFieldData()
+    found = {}
+    for array in map(table.GetAbstractArray, range(table.GetNumberOfArrays())):
+        if array.IsA("vtkDataArray") and not array.IsA("vtkBitArray"):
+            found[array.GetName()] = np.array(pyvista.convert_array(array))
+        else:
+            values = map(array.GetValue, range(array.GetNumberOfValues()))
+            found[array.GetName()] = np.array(list(values))
+    return {name: value for name, value in found.items() if name}
+
+
+def _from_leaf(mesh: Any) -> Contents:
     if not mesh.n_points:
         return Contents(np.empty((0, 3)))
     if isinstance(mesh, pyvista.PolyData):  # VTK would follow bad offsets and crash.
@@ -126,6 +161,14 @@ def _arrays(attributes: Any) -> dict[str, np.ndarray]:
 def _with_fields(mesh: Any, contents: Contents, cell_order: Any) -> Any:
     for name, value in contents.fields_and_masks().items():
         mesh.point_data.set_array(value.reshape(len(value), -1), name)
-    for name, value in contents.cell_fields.items():
+    for name, value in contents.cell_fields_and_masks().items():
         mesh.cell_data.set_array(value.reshape(len(value), -1)[cell_order], name)
+    for name, entry in contents.case_fields.items():
+        if isinstance(entry, str):  # pyvista takes only ASCII.
+            text = vtkStringArray()
+            text.SetName(name)
+            text.InsertNextValue(entry)
+            mesh.GetFieldData().AddArray(text)
+        else:
+            mesh.field_data.set_array(entry.ravel(), name)
     return mesh

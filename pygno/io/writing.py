@@ -92,7 +92,7 @@ def _compare(given: Contents, kept: Contents, holds_cells: bool) -> None:
         given.notes.append(f"this format renumbers or rounds the nodes. {_REMEDY}")
     missing = [
         name
-        for place in ("point_fields", "cell_fields", "groups")
+        for place in ("point_fields", "cell_fields", "case_fields", "groups")
         for name in getattr(given, place)
         if name not in getattr(kept, place)
     ]

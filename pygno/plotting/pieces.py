@@ -10,13 +10,12 @@ from torch_geometric.data import Data
 
 from pygno.cells.elements import ELEMENTS
 from pygno.cells.storage import Cells, blocks, split_cells
-from pygno.quadrature.boundary import boundary_cells
+from pygno.mesh.cells import dim_of, select_cells
+from pygno.mesh.sides import boundary_cells, owners
 from pygno.quadrature.cells import distinct, domain_cells
 from pygno.quadrature.elements import shape_functions
 from pygno.quadrature.inputs import as_cells, check_nodes
 from pygno.quadrature.linear import linear_cells, surface_triangles
-from pygno.transforms.mesh import dim_of, select_cells
-from pygno.transforms.sides import owners
 
 # A curved cell is drawn through the nodes of one of these, unless there are too many to see that.
 _SIXTH_ORDER = {"line": "line7", "triangle": "triangle28", "quad": "quad49"}
@@ -47,7 +46,7 @@ def pieces_of(data: Data, nodes: Tensor, field: Field | None) -> Pieces:
     values, on_cells, _ = field or Field(pos[:, :0], False, "")
     parts = []
     if on_cells or any(ELEMENTS[name].dim for name in split_cells(*cells)):
-        visible = _visible(cells, len(pos))
+        visible = _visible(cells, pos)
         if field is None and len(varying_axes(pos[cells.nodes])) == 2:
             visible = _outlines(visible)
         for name, rows, index in visible:
@@ -100,7 +99,7 @@ def _cells_on(data: Data, nodes: Tensor) -> tuple[Cells, Tensor]:
     return select_cells(cells, chosen), chosen.nonzero().flatten()
 
 
-def _visible(cells: Cells, n: int) -> Blocks:
+def _visible(cells: Cells, pos: Tensor) -> Blocks:
     """The domain, or the boundary of a solid, as blocks with the cell that each row belongs to."""
     found = list(blocks(cells))
     dim = max((ELEMENTS[name].dim for name, _, _ in found), default=0)
@@ -108,8 +107,9 @@ def _visible(cells: Cells, n: int) -> Blocks:
         sides = boundary_cells({name: index for name, _, index in found})
         if not sides:
             raise ValueError("the cells of data leave no side free, so there is nothing to see.")
-        behind = owners(sides, cells, n).split([len(index) for index in sides.values()])
-        yield from zip(sides, behind, sides.values(), strict=True)
+        behind = owners(as_cells(sides.items()), cells, pos)
+        split = behind.split([len(index) for index in sides.values()])
+        yield from zip(sides, split, sides.values(), strict=True)
     for name, rows, index in found:
         if ELEMENTS[name].dim == dim < 3:
             first = distinct(index, ELEMENTS[name])

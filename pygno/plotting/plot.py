@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pygno.mesh.attributes import key_of, node_values, pos_of
 from pygno.plotting.pieces import Field, Pieces, pieces_of
 from pygno.quadrature.inputs import Array, as_tensor
-from pygno.transforms.attributes import key_of, node_values, pos_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

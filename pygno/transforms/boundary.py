@@ -1,22 +1,14 @@
 """Point fields that describe the shape: normals, and where and how far the boundary is."""
 
-import torch
-from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.cells.proximity import nearest_simplex
-from pygno.cells.storage import split_cells
-from pygno.quadrature.boundary import boundary_cells
-from pygno.transforms.attributes import pos_of, unit
-from pygno.transforms.mesh import cells_of, dim_of, domain_of
-from pygno.transforms.sides import (
-    area_vectors,
-    boundary_of,
-    oriented,
-    outward,
-    owners,
-    simplices_of,
-)
+from pygno.mesh.attributes import pos_of, unit
+from pygno.mesh.boundary import Boundary
+from pygno.mesh.cells import cells_of, dim_of, renumbered, used_nodes
+from pygno.mesh.orientation import facing, rim_weld
+from pygno.mesh.sides import area_vectors, simplices_of
+from pygno.mesh.walls import domain_simplices, mean_normals, wall_simplices
 from pygno.transforms.transform import Transform
 
 
@@ -24,36 +16,35 @@ class AddNormals(Transform):
     """Set ``normal`` to unit normals, ``[n, d]``.
 
     Where the cells fill space, they point out of the boundary and are zero inside. On a surface in
-    3-D or a curve in 2-D they face the way that most of its cells do. The faces around a node
-    count by their angle there, so it does not matter how they are cut into triangles.
+    3-D or a curve in 2-D they point outward if it is closed, and otherwise the way that most of its
+    cells face. The faces around a node count by their angle there, so it does not matter how they
+    are cut into triangles.
     """
 
     def forward(self, data: Data) -> Data:
-        cells, dim, pos = cells_of(data), dim_of(data), pos_of(data).double()
+        cells_of(data)  # refuses a cloud
+        dim, pos = dim_of(data), pos_of(data).double()
         if dim == pos.size(1):
-            sides = boundary_of(data)
-            simplices, side = simplices_of(sides, pos)
-            sign = outward(data, simplices, owners(sides, cells, len(pos))[side])
+            boundary = Boundary(data)
+            (simplices, sign), weld = wall_simplices(boundary), boundary.weld
         elif dim == pos.size(1) - 1 < 3:
-            simplices, _ = simplices_of(domain_of(data), pos)
-            sign = oriented(simplices, area_vectors(pos[simplices]).norm(dim=1))
+            simplices = domain_simplices(data)[0]
+            sign, weld = facing(simplices, pos), rim_weld(simplices, pos)
         else:
             raise ValueError(f"cells of dimension {dim} in {pos.size(1)}-D have no one normal.")
-        facing = sign[:, None] * unit(area_vectors(pos[simplices]))
-        terms = (_angles(pos[simplices])[..., None] * facing[:, None]).flatten(0, 1)
-        normal = torch.zeros_like(pos).index_add(0, simplices.flatten(), terms)
-        data.normal = unit(normal).to(data.pos.dtype)
+        normal = sign[:, None] * unit(area_vectors(pos[simplices]))
+        normal = mean_normals(pos[simplices], normal, weld[simplices], len(pos))[weld]
+        data.normal = normal.to(data.pos.dtype)
         return data
 
 
 class AddBoundaryMask(Transform):
-    """Set ``boundary_mask``, ``[n]``, at the nodes of the sides that belong to one cell only."""
+    """Set ``boundary_mask``, ``[n]``, at the nodes of the walls. Seams are not walls."""
 
     def forward(self, data: Data) -> Data:
-        mask = pos_of(data).new_zeros(len(data.pos), dtype=torch.bool)
-        for index in boundary_cells(split_cells(*cells_of(data))).values():
-            mask[index] = True
-        data.boundary_mask = mask
+        boundary = Boundary(data)
+        walls = renumbered(boundary.walls.cells, boundary.weld)
+        data.boundary_mask = used_nodes(walls, len(data.pos))[boundary.weld]
         return data
 
 
@@ -71,15 +62,7 @@ class AddBoundaryDistance(Transform):
 
     def forward(self, data: Data) -> Data:
         pos = pos_of(data).detach().double()
-        simplices = simplices_of(boundary_of(data, self.group), pos)[0]
+        simplices = simplices_of(Boundary(data).named(self.group).cells, pos)[0]
         distance = nearest_simplex(pos.cpu(), pos[simplices].cpu())[1].to(data.pos)
         data.boundary_distance = distance.index_fill(0, simplices.flatten(), 0)
         return data
-
-
-def _angles(corners: Tensor) -> Tensor:
-    """At the corners of triangles, ``[s, 3]``. The ends of segments all count alike."""
-    if corners.size(1) < 3:
-        return torch.ones_like(corners[..., 0])
-    u, v = corners.roll(1, 1) - corners, corners.roll(-1, 1) - corners
-    return torch.atan2(torch.linalg.cross(u, v).norm(dim=2), (u * v).sum(2))

@@ -8,19 +8,10 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.data import POINT_SETS
+from pygno.mesh.attributes import drop, drop_edges, key_of, normals, pos_of, unit
+from pygno.mesh.cells import dim_of, domain_of
 from pygno.quadrature.cells import node_weights
-from pygno.transforms.attributes import (
-    bounding_box,
-    drop,
-    drop_edges,
-    key_of,
-    names_of,
-    normals,
-    pos_of,
-    unit,
-    weight_of,
-)
-from pygno.transforms.mesh import dim_of, domain_of
+from pygno.transforms.attributes import bounding_box, names_of, weight_of
 from pygno.transforms.transform import Box, Transform, check_box, check_count
 
 

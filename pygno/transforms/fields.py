@@ -9,11 +9,12 @@ from torch_geometric.data import Data
 from pygno.cells.elements import ELEMENTS
 from pygno.cells.storage import blocks
 from pygno.data import cell_field_key, point_field_key
+from pygno.mesh.attributes import cell_field_names, is_label, key_of, pos_of
+from pygno.mesh.cells import cells_of, dim_of
 from pygno.quadrature.cells import cell_shares, distinct
 from pygno.quadrature.coarsening import Coarsening
-from pygno.transforms.attributes import cell_values, is_label, key_of, names_of, pos_of
+from pygno.transforms.attributes import names_of
 from pygno.transforms.merging import merge
-from pygno.transforms.mesh import cells_of, dim_of
 from pygno.transforms.transform import Transform
 
 
@@ -52,7 +53,7 @@ class CellsToPoints(Transform):
         self.fields = None if fields is None else names_of(fields, "fields")
 
     def forward(self, data: Data) -> Data:
-        known = [key.removeprefix("cell_").removeprefix("field_") for key in cell_values(data)]
+        known = cell_field_names(data)
         names = self.fields
         if names is None:
             names = [name for name in known if point_field_key(name) not in data]

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from pygno.mesh.attributes import is_label
 from pygno.quadrature.coarsening import Coarsening
-from pygno.transforms.attributes import is_label
 
 
 def merge(value: Tensor, coarse: Coarsening) -> Tensor:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pygno.transforms.attributes import bounding_box, pos_of
+from pygno.mesh.attributes import pos_of
+from pygno.transforms.attributes import bounding_box
 from pygno.transforms.transform import Box, Transform, check_box, check_count
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pygno.quadrature.boundary import boundary_cells
+from pygno.mesh.sides import boundary_cells
 from pygno.quadrature.subdivision import Midpoints, children
 
 _CONES = {"line": "triangle", "triangle": "tetra", "quad": "pyramid"}

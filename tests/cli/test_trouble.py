@@ -10,7 +10,7 @@ from transforms.samples import KINDS, unit_box
 
 import pygno
 from pygno.cli.info import describe, show_description
-from pygno.cli.trouble import find_trouble
+from pygno.mesh.diagnostics import find_trouble
 
 MIRRORS = {
     "triangle": "021",

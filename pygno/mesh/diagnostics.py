@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pygno.cells.elements import ELEMENTS
 from pygno.cells.storage import blocks
-from pygno.cli.orientation import inverted_and_folded
 from pygno.data import MeshData
+from pygno.mesh.cells import cells_of, dim_of
+from pygno.mesh.inversion import inverted_and_folded
 from pygno.quadrature.cells import cell_shares, distinct
-from pygno.transforms.mesh import cells_of, dim_of
 
 # Coordinates of a cell that is flat, or of nodes that coincide, differ by this much of their size.
 _ROUNDING = 1e-14

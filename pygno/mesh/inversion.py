@@ -8,10 +8,11 @@ from torch import Tensor
 
 from pygno.cells.elements import ELEMENTS, Element
 from pygno.cells.lattices import CORNERS
-from pygno.quadrature.boundary import boundary_cells
+from pygno.mesh.orientation import oriented
+from pygno.mesh.sides import boundary_cells, simplices_of
 from pygno.quadrature.elements import gauss_rule, simplex
+from pygno.quadrature.inputs import as_cells
 from pygno.quadrature.linear import chain_links
-from pygno.transforms.sides import oriented, simplices_of
 
 _VALUES_AT_ONCE = 1 << 20
 
@@ -35,7 +36,7 @@ def inverted_and_folded(pos: Tensor, cells: dict[str, Tensor]) -> tuple[Tensor, 
 def _turned_over(pos: Tensor, cells: dict[str, Tensor]) -> Tensor:
     """The cells of a surface that face against most of those joined to them."""
     turned = torch.zeros(sum(map(len, cells.values())), dtype=torch.bool)
-    triangles, cell = simplices_of(cells, pos)
+    triangles, cell = simplices_of(as_cells(cells.items()), pos)
     try:
         return turned.index_fill(0, cell[oriented(triangles, torch.ones(len(cell))) < 0], True)
     except ValueError:  # A Möbius strip has no right way to face.
