@@ -10,12 +10,15 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pygno.cells.elements import ELEMENTS, family_name
-from pygno.cells.storage import blocks
+from pygno.cells.storage import blocks, split_cells
 from pygno.cli import console
 from pygno.cli.refine import default_radii, doubling_radii
 from pygno.data import MeshData
+from pygno.mesh.boundary import Boundary, Sides
 from pygno.mesh.cells import dim_of
 from pygno.mesh.diagnostics import find_trouble
+from pygno.mesh.patches import all_patches
+from pygno.quadrature.cells import node_weights
 from pygno.quadrature.inputs import stored_cells
 from pygno.refinement.radii import neighbor_counts
 from pygno.transforms import ComputeWeights
@@ -38,6 +41,8 @@ def describe(data: MeshData, radii: list[float] | None) -> dict[str, Any]:
         "point_fields": {name: _field(value) for name, value in data.point_fields().items()},
         "cell_fields": {name: _field(value) for name, value in data.cell_fields().items()},
         "groups": {name: int(mask.sum()) for name, mask in data.groups().items()},
+        "case_fields": {name: _value(value) for name, value in data.case_fields().items()},
+        **_boundary(data),
         "neighbors": [_neighbors(data.pos, r) for r in sorted(set(radii or _radii(data)))],
         "trouble": list(map(dataclasses.asdict, trouble)),
     }
@@ -52,10 +57,16 @@ def show_description(about: dict[str, Any]) -> None:
         "groups": _counts(about["groups"]),
         _MEASURES[dim]: f"{about['measure']:.6g}",
     }
+    if about["boundary"] is not None:
+        of_sides = _MEASURES[dim - 1] if dim > 1 else "ends"
+        lines["walls"] = f"{of_sides} {about['boundary']:.6g}" if about["boundary"] else "none"
+        lines["seams"] = f"{about['seams']:,} sides, which are not walls" * bool(about["seams"])
+        lines["patches"] = ", ".join(f"{k} ({size:.6g})" for k, size in about["patches"].items())
+    lines["case"] = ", ".join(f"{name} = {value}" for name, value in about["case_fields"].items())
     console.say(about["file"], style="bold")
     for label, text in lines.items():
         if text:
-            console.say(f"  {label + ':':8}{text}")
+            console.say(f"  {label + ':':7} {text}")
     fields = [
         [name, place, str(f["shape"]), _span(f), f"{f['non_finite']:,}"]
         for place in ("point", "cell")
@@ -73,6 +84,30 @@ def show_description(about: dict[str, Any]) -> None:
     console.say("Trouble:" if about["trouble"] else "No trouble found.", style="bold")
     for trouble in about["trouble"]:
         console.say(f"  {trouble['message']}", style="yellow")
+
+
+def _boundary(data: MeshData) -> dict[str, Any]:
+    """The measure of the walls and of each patch, and how many sides lie on seams."""
+    if not dim_of(data):
+        return {"boundary": None, "seams": 0, "patches": {}}
+
+    def measure(sides: Sides) -> float:
+        return float(node_weights(data.pos, split_cells(*sides.cells)).sum())
+
+    boundary = Boundary(data)
+    return {
+        "boundary": measure(boundary.walls),
+        "seams": int(boundary.is_seam.sum()),
+        "patches": {name: measure(sides) for name, sides in all_patches(boundary).items()},
+    }
+
+
+def _value(value: Any) -> Any:
+    """Text, a number or a list of them. JSON has no NaN."""
+    if not isinstance(value, Tensor):
+        return value
+    numbers = [x if math.isfinite(x) else None for x in value.flatten().tolist()]
+    return numbers[0] if len(numbers) == 1 else numbers
 
 
 def _count_cells(data: MeshData) -> dict[str, int]:

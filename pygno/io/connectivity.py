@@ -1,7 +1,7 @@
 """Flat cells from the ways in which files list them, and back."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 
 from pygno.cells.elements import CELL_TYPES, ELEMENTS, block_name
 from pygno.cells.storage import Cells
-from pygno.io.contents import Unreadable
+from pygno.io.contents import Contents, Unreadable
 
 # What a tagged set of cells is called if the file does not name it, by dimension, as in Gmsh.
 _ENTITIES = ("point", "curve", "surface", "volume")
@@ -105,16 +105,26 @@ def dims(cells: Cells) -> np.ndarray:
     return _DIMS[cells.kind.numpy()]
 
 
-def tagged_nodes(cells: Cells, tags: np.ndarray) -> dict[tuple[int, int], np.ndarray]:
-    """The nodes of the cells of each dimension and tag. A tag of zero means none."""
+def tagged_cells(cells: Cells, tags: np.ndarray) -> dict[tuple[int, int], np.ndarray]:
+    """The numbers of the cells of each dimension and tag. A tag of zero means none."""
     if not tags.any():
         return {}
     key = 4 * tags.astype(np.int64) + dims(cells)
     order = key.argsort(kind="stable")
-    key, cells = key[order], cells if (np.diff(key) >= 0).all() else select(cells, order)
-    first = np.append(0, np.flatnonzero(np.diff(key)) + 1)
-    parts = np.split(cells.nodes.numpy(), starts(cells.size.numpy())[first[1:]])
-    return {(k % 4, k // 4): p for k, p in zip(key[first].tolist(), parts, strict=True) if k // 4}
+    keys, first = np.unique(key[order], return_index=True)
+    parts = zip(keys.tolist(), np.split(order, first[1:]), strict=True)
+    return {(k % 4, k // 4): rows for k, rows in parts if k // 4}
+
+
+def group_cells(contents: Contents, named: Iterable[tuple[str, np.ndarray]]) -> None:
+    """Makes a group of the nodes of each set of cells, and a patch of those that are faces."""
+    nodes, size, _ = (part.numpy() for part in contents.cells)
+    first, dim = starts(size), dims(contents.cells)
+    is_face = dim == dim.max(initial=0) - 1
+    for name, rows in named:
+        contents.add_to_group(name, gather(nodes, first[rows], size[rows]))
+        if is_face[rows].any():
+            contents.add_to_patch(name, rows[is_face[rows]])
 
 
 def tag_name(dim: int, tag: int) -> str:

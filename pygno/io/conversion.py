@@ -68,6 +68,7 @@ def to_meshio(data: Data) -> Any:
     from pygno.io import foreign
 
     contents = to_contents(data)
+    contents.leave_out(contents.case_fields, "meshio has no place for the values of a case")
     warn_of(contents.notes, "data")
     return foreign.to_mesh(contents)
 
@@ -81,6 +82,7 @@ def to_trimesh(data: Data) -> Any:
     from pygno.io import glb
 
     contents = to_contents(data)
+    contents.leave_out(contents.case_fields, "trimesh has no place for the values of a case")
     geometry = glb.to_geometry(contents, getattr(data, "face", None))
     warn_of(contents.notes, "data")
     return geometry

@@ -17,7 +17,7 @@ from meshio import _common, _helpers
 
 from pygno.cells.elements import ELEMENTS, family_name
 from pygno.cells.storage import list_cells
-from pygno.io.connectivity import dims, runs, select, without_aliases
+from pygno.io.connectivity import dims, group_cells, runs, select, without_aliases
 from pygno.io.contents import Contents, Unreadable, text_of
 from pygno.io.formats import suffix_of
 from pygno.quadrature.inputs import as_cells
@@ -123,14 +123,13 @@ def from_mesh(mesh: Any) -> Contents:
             rows = [
                 first[i] + np.asarray(p, np.int64) for i, p in enumerate(parts) if p is not None
             ]
-            chosen = select(cells, np.concatenate([first[:0], *rows]))
-            contents.add_to_group(name, chosen.nodes.numpy())
+            group_cells(contents, [(name, np.concatenate([first[:0], *rows]))])
     # For Gmsh 2.2, meshio gives the names of the physical groups but makes no sets of them.
     if (tags := contents.cell_fields.get("gmsh:physical")) is not None:
         for name, key in mesh.field_data.items():
             if name not in contents.groups and np.shape(key) == (2,):
-                chosen = select(cells, (tags == key[0]) & (dims(cells) == key[1]))
-                contents.add_to_group(name, chosen.nodes.numpy())
+                chosen = np.flatnonzero((tags == key[0]) & (dims(cells) == key[1]))
+                group_cells(contents, [(name, chosen)])
     return contents
 
 
@@ -151,6 +150,7 @@ def to_mesh(contents: Contents) -> Any:
             spans.append(rows)
         else:
             raise ValueError(f"meshio has no {kind} cells")
-    cell_data = {name: [v[rows] for rows in spans] for name, v in contents.cell_fields.items()}
+    fields = contents.cell_fields_and_masks()
+    cell_data = {name: [value[rows] for rows in spans] for name, value in fields.items()}
     point_data, groups = dict(contents.point_fields), dict(contents.groups)
     return meshio.Mesh(contents.points, blocks, point_data, cell_data, point_sets=groups)

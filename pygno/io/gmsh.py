@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pygno.io import foreign
-from pygno.io.connectivity import dims, rows_of, tag_name
+from pygno.io.connectivity import dims, group_cells, rows_of, tag_name
 from pygno.io.contents import Contents, Steps, Unreadable
 from pygno.io.gmsh_mesh import Encoding, Mesh, Sections, mesh_22, mesh_41
 from pygno.io.gmsh_writing import write as write
@@ -38,8 +38,8 @@ def read(path: Path) -> Steps:
 
     names = re.findall(rb'(\d)\s+(\d+)\s+"(.*)"', b"".join(sections["PhysicalNames"]))
     named = {(int(dim), int(tag)): name.decode(errors="replace") for dim, tag, name in names}
-    for key, nodes in mesh.physical:
-        mesh.contents.add_to_group(named.get(key) or tag_name(*key), nodes)
+    physical = [(named.get(key) or tag_name(*key), rows) for key, rows in mesh.physical]
+    group_cells(mesh.contents, physical)
     if sections["ElementNodeData"]:
         mesh.contents.leave_out(["$ElementNodeData"], "it has several values at each node")
 

@@ -7,7 +7,7 @@ from meshio.gmsh import gmsh_to_meshio_type
 
 from pygno.cells.elements import ELEMENTS, from_gmsh_order, unsupported
 from pygno.cells.storage import Cells
-from pygno.io.connectivity import gather, numbered_cells, reordered, rows_of, starts, tagged_nodes
+from pygno.io.connectivity import gather, numbered_cells, reordered, rows_of, starts, tagged_cells
 from pygno.io.contents import Contents, Unreadable
 from pygno.io.numbers import Numbers
 
@@ -28,7 +28,7 @@ class Encoding(NamedTuple):
 
 
 class Mesh(NamedTuple):
-    """Contents with the file's numbers for its rows, and nodes by dimension and physical tag."""
+    """Contents with the file's numbers for its rows, and cells by dimension and physical tag."""
 
     contents: Contents
     node_tags: np.ndarray
@@ -62,7 +62,7 @@ def mesh_22(sections: Sections, encoding: Encoding) -> Mesh:
     nodes = gather(values, first_tag + tag_count, _by_type(types, "nodes"))
     cells = _cells(rows_of(node_tags[:, 0], nodes), types)
     contents = Contents(points, cells, cell_fields={PHYSICAL: physical} if physical.any() else {})
-    return Mesh(contents, node_tags[:, 0], values[row], list(tagged_nodes(cells, physical).items()))
+    return Mesh(contents, node_tags[:, 0], values[row], list(tagged_cells(cells, physical).items()))
 
 
 def _element_rows(values: np.ndarray, binary: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -118,7 +118,7 @@ def mesh_41(sections: Sections, encoding: Encoding) -> Mesh:
     nodes = rows_of(node_tags, np.concatenate([index for _, index in tables], axis=None))
     types = np.repeat([number for _, number, _, _ in heads], counts)
     contents = Contents(np.concatenate(point_blocks), _cells(nodes, types))
-    blocks = np.split(nodes, np.cumsum([index.size for _, index in tables])[:-1])
+    blocks = np.split(np.arange(len(types)), np.cumsum(counts)[:-1])
     physical = [
         ((dim, tag), block)
         for (dim, _, _, tags), block in zip(heads, blocks, strict=True)

@@ -5,21 +5,28 @@ from pathlib import Path
 
 import numpy as np
 
-from pygno.io.connectivity import runs, tagged_nodes
-from pygno.io.contents import Contents
+from pygno.io.connectivity import runs, select, tagged_cells
+from pygno.io.contents import PATCH_PREFIX, Contents
 from pygno.io.gmsh_mesh import PHYSICAL, TYPES, stored_order
 
 _NUMBERS = {name: number for number, name in TYPES.items()}
 
 
 def write(path: Path, contents: Contents) -> None:
-    cell_fields = dict(contents.cell_fields)
+    cell_fields = contents.cell_fields_and_masks()
     tags = cell_fields.pop(PHYSICAL, np.zeros(len(contents.cells.size))).astype(np.int64).ravel()
     # A group is a physical group where it has the nodes of a tag, and a mask where it has not.
     groups, names = dict(contents.groups), []
-    for (dim, tag), nodes in tagged_nodes(contents.cells, tags).items():
-        members = np.flatnonzero(np.bincount(nodes))
-        if name := next((n for n, g in groups.items() if np.array_equal(g, members)), None):
+    for (dim, tag), tagged in tagged_cells(contents.cells, tags).items():
+        members = np.flatnonzero(np.bincount(select(contents.cells, tagged).nodes))
+        fitting = (
+            name
+            for name, nodes in groups.items()
+            if np.array_equal(nodes, members)
+            and np.array_equal(contents.patches.get(name, tagged), tagged)
+        )
+        if name := next(fitting, None):
+            cell_fields.pop(PATCH_PREFIX + name, None)
             names.append(f'{dim} {tag} "{name}"')
             del groups[name]
     point_fields = dataclasses.replace(contents, groups=groups).fields_and_masks()

@@ -7,7 +7,7 @@ import numpy as np
 
 from pygno.cells.elements import ELEMENTS
 from pygno.io import foreign
-from pygno.io.connectivity import tag_name, tagged_nodes
+from pygno.io.connectivity import group_cells, tag_name, tagged_cells
 from pygno.io.contents import Contents, Unreadable, text_of
 from pygno.io.foreign import write as write
 from pygno.io.numbers import Numbers
@@ -36,8 +36,8 @@ _OTHER_CELLS = rf"({'|'.join(_KINDS)})[pq]\d(ordering)?|polygons|polyhedra"
 def read(path: Path) -> Contents:
     binary = path.suffix.lower() == ".meshb"
     contents = foreign.read_as("medit", path) if binary else _read_text(path)
-    for key, nodes in tagged_nodes(contents.cells, contents.cell_fields[_REF]).items():
-        contents.groups[tag_name(*key)] = nodes
+    tagged = tagged_cells(contents.cells, contents.cell_fields[_REF])
+    group_cells(contents, [(tag_name(*key), rows) for key, rows in tagged.items()])
     return contents
 
 

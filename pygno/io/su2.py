@@ -9,7 +9,16 @@ import torch
 
 from pygno.cells.elements import ELEMENTS
 from pygno.cells.storage import Cells
-from pygno.io.connectivity import dims, gather, numbered_cells, runs, select, starts, wedges_turned
+from pygno.io.connectivity import (
+    dims,
+    gather,
+    group_cells,
+    numbered_cells,
+    runs,
+    select,
+    starts,
+    wedges_turned,
+)
 from pygno.io.contents import Contents, Unreadable, text_of
 from pygno.io.numbers import read_rows, write_rows
 
@@ -35,20 +44,23 @@ def read(path: Path) -> Contents:
         raise Unreadable("it does not hold as many markers as NMARK= declares.")
 
     contents = Contents(_points(sections[keys.index("NPOIN")], int(values["NDIME"])))
-    blocks, marker = [], ""
+    blocks: list[Cells] = []
+    markers, marker = [], ""
     for key, value, body in sections:
         if key == "MARKER_TAG":
             marker = value.strip()
         elif key in ("NELEM", "MARKER_ELEMS"):
+            first = sum(len(block.size) for block in blocks)
             blocks.append(_cells((key, value, body)))
             if key == "MARKER_ELEMS":
-                contents.add_to_group(marker, blocks[-1].nodes.numpy())
+                markers.append((marker, first + np.arange(len(blocks[-1].size))))
     contents.cells = wedges_turned(Cells(*map(torch.cat, zip(*blocks, strict=True))))
+    group_cells(contents, markers)
     return contents
 
 
 def write(path: Path, contents: Contents) -> None:
-    """A side goes to the first group that has all its nodes, if the groups are sets of sides."""
+    """A side goes to the first patch that has it, or group of sides that has all its nodes."""
     cells, dim = wedges_turned(contents.cells), dims(contents.cells)
     top = int(dim.max(initial=0))
     if top < 2 or contents.points[:, top:].any():
@@ -57,6 +69,8 @@ def write(path: Path, contents: Contents) -> None:
     unmarked = np.ones(len(sides.size), bool)
     for name, nodes in contents.groups.items():
         inside = np.logical_and.reduceat(np.isin(sides.nodes, nodes), starts(sides.size.numpy()))
+        if name in contents.patches:
+            inside = np.isin(np.flatnonzero(dim == top - 1), contents.patches[name])
         if np.array_equal(np.unique(select(sides, inside & unmarked).nodes), nodes):
             markers[name] = select(sides, inside & unmarked)
             unmarked &= ~inside

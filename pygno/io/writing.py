@@ -97,6 +97,9 @@ def _compare(given: Contents, kept: Contents, holds_cells: bool) -> None:
         if name not in getattr(kept, place)
     ]
     given.leave_out(missing, f"this format cannot hold them under these names. {_REMEDY}")
+    if holds_cells:
+        faces = [name for name in given.patches if name not in kept.patches and name in kept.groups]
+        given.leave_out(faces, f"this format keeps only the nodes of these patches. {_REMEDY}")
 
 
 def _census(contents: Contents) -> Counter[str]:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from pygno.cells.storage import Cells
-from pygno.io.connectivity import dims, select
+from pygno.io.connectivity import dims, group_cells, select
 from pygno.io.contents import Contents, Steps, Unreadable, join
 from pygno.io.xdmf_items import Document, option
 from pygno.io.xdmf_topology import read_topology, topology_of
@@ -119,8 +119,10 @@ def _grid(document: Document, grid: Element) -> Contents:
     for subset in document.children(grid, "Set"):
         if (place := option(subset, "SetType", "Type")) in places:
             rows = document.array(subset).ravel().astype(np.int64)
-            nodes = rows if place == "node" else select(cells, rows).nodes.numpy()
-            contents.add_to_group(subset.attrib["Name"], nodes)
+            if place == "node":
+                contents.add_to_group(subset.attrib["Name"], rows)
+            else:
+                group_cells(contents, [(subset.attrib["Name"], rows)])
     return contents
 
 
@@ -144,7 +146,8 @@ def write(path: Path, contents: Contents) -> None:
         index, options = topology_of(contents)
         add("Topology", index, **options)
         add("Geometry", contents.xyz(), GeometryType="XYZ")
-        for place, fields in ("Node", contents.fields_and_masks()), ("Cell", contents.cell_fields):
+        tables = {"Node": contents.fields_and_masks(), "Cell": contents.cell_fields_and_masks()}
+        for place, fields in tables.items():
             for name, value in fields.items():
                 shape = _SHAPES.get(value[0].size, "Matrix")
                 wide = value.astype(np.int32) if value.itemsize < 4 else value

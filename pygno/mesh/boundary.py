@@ -60,7 +60,8 @@ class Boundary:
         """All sides of the boundary. A closed surface has none."""
         outer = self._with_rows(select_cells(self._exposed, ~self.is_seam))
         baffles = self._baffles()
-        return Sides(concatenate(outer.cells, baffles.cells), torch.cat([outer[1], baffles[1]]))
+        listed = torch.cat([outer.listed, baffles.listed])
+        return Sides(concatenate(outer.cells, baffles.cells), listed)
 
     @cached_property
     def is_seam(self) -> Tensor:
@@ -84,11 +85,11 @@ class Boundary:
         return welded(select_cells(self._exposed, self.is_seam), first[self.is_seam], place)
 
     @cached_property
-    def names(self) -> list[str]:
-        """The groups that are patches."""
-        listed = [name for name, faces in patch_masks(self.data).items() if faces.any()]
-        marked = self._node_patches.items()
-        return listed + [name for name, nodes in marked if len(self.within(nodes).listed)]
+    def patches(self) -> dict[str, Sides]:
+        """The groups that are made of sides."""
+        found = {name: self._listed(faces) for name, faces in patch_masks(self.data).items()}
+        found |= {name: self.within(nodes) for name, nodes in self._node_patches.items()}
+        return {name: sides for name, sides in found.items() if len(sides.listed)}
 
     def named(self, name: str | None) -> Sides:
         """The sides in a patch, group or mask of nodes; or all walls. There is at least one."""

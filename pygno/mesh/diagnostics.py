@@ -10,7 +10,8 @@ from torch import Tensor
 from pygno.cells.elements import ELEMENTS
 from pygno.cells.storage import blocks
 from pygno.data import MeshData
-from pygno.mesh.cells import cells_of, dim_of
+from pygno.mesh.attributes import patch_masks
+from pygno.mesh.cells import cells_of, dim_of, select_cells, used_nodes
 from pygno.mesh.inversion import inverted_and_folded
 from pygno.quadrature.cells import cell_shares, distinct
 
@@ -89,10 +90,21 @@ def _is_flat(pos: Tensor, name: str, index: Tensor) -> Tensor:
 
 
 def _in_fields(data: MeshData) -> Iterator[Trouble]:
-    for noun, fields in (("node", data.point_fields()), ("cell", data.cell_fields())):
+    faces = list(patch_masks(data).values())
+    nodes = [used_nodes(select_cells(cells_of(data), mask), len(data.pos)) for mask in faces]
+    places = ("node", data.point_fields(), nodes), ("cell", data.cell_fields(), faces)
+    for noun, fields, patches in places:
         for name, value in fields.items():
             bad = ~value.isfinite().unsqueeze(-1).flatten(1).all(1)
+            if patches and not bad.all():
+                bad &= ~_is_absent(bad, patches)
             yield _trouble("non_finite_field", bad, noun, f"NaN or infinity in {name!r}.")
+
+
+def _is_absent(bad: Tensor, patches: list[Tensor]) -> Tensor:
+    """NaN on all of a patch, or on all but the patches, only says that a field is not there."""
+    parts = [*patches, ~torch.stack(patches).any(0)]
+    return torch.stack([part & bad[part].all() for part in parts]).any(0)
 
 
 def _in_float32(data: MeshData) -> Trouble:

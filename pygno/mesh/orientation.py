@@ -96,8 +96,10 @@ def oriented(simplices: Tensor, vote: Tensor) -> Tensor:
     side = components(2 * s, rows, torch.cat([other // k + s * flip, other // k + s * ~flip]))
     if (side[:s] == side[s:]).any():
         raise OneSided("the surface has only one side, as a Möbius strip has, so no normals.")
-    score = side.bincount(torch.cat([vote, -vote]).detach().double())[side[:s]]
-    return torch.where((score > 0) | ((score == 0) & (side[:s] < side[s:])), 1, -1)
+    score = side.bincount(torch.cat([vote, -vote]).detach().double())
+    # A tie rounds either way on either side, so it is their difference that decides.
+    lead = score[side[:s]] - score[side[s:]]
+    return torch.where((lead > 0) | ((lead == 0) & (side[:s] < side[s:])), 1, -1)
 
 
 def _depth(corners: Tensor, sign: Tensor, part: Tensor) -> Tensor:

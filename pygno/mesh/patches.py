@@ -27,8 +27,7 @@ def patch_names(data: Data) -> list[str]:
     """
     if not dim_of(data):
         return []
-    boundary = Boundary(data)
-    return boundary.names or list(_connected_parts(boundary))
+    return list(all_patches(Boundary(data)))
 
 
 def patch(data: Data, name: str) -> MeshData:
@@ -55,14 +54,17 @@ def patch(data: Data, name: str) -> MeshData:
 
 def patch_sides(boundary: Boundary, name: str) -> Sides:
     """The sides of one of :func:`patch_names`."""
-    if name in patch_masks(boundary.data) or name in boundary.names:
+    if name in patch_masks(boundary.data):
         return boundary.named(name)
-    parts = {} if boundary.names else _connected_parts(boundary)
-    if name not in parts:
-        raise ValueError(
-            f"data has no patch {name!r}. Its patches are {boundary.names or list(parts)}."
-        )
-    return parts[name]
+    patches = all_patches(boundary)
+    if name not in patches:
+        raise ValueError(f"data has no patch {name!r}. Its patches are {list(patches)}.")
+    return patches[name]
+
+
+def all_patches(boundary: Boundary) -> dict[str, Sides]:
+    """The sides of each of :func:`patch_names`."""
+    return boundary.patches or _connected_parts(boundary)
 
 
 def keep_sides(data: Data, boundary: Boundary, sides: Sides, inward: bool = False) -> Data:

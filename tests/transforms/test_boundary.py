@@ -54,12 +54,12 @@ def test_each_side_takes_the_fields_of_its_cell():
     assert (sides[:, :, None] == cells[skin.cell_number, None]).all(3).any(2).all()
 
 
-def test_a_surface_faces_the_way_that_most_of_it_does():
-    skin = T.ExtractBoundary()(block("tetra"))
+def test_an_open_surface_faces_the_way_that_most_of_it_does():
+    skin = T.ExtractBoundary("left")(block("tetra"))
     face = torch.where(torch.arange(skin.face.size(1)) % 3 == 0, skin.face.flip(0), skin.face)
     for turned, sign in ((face, 1), (face.flip(0), -1)):
         normal = T.AddNormals()(Data(pos=skin.pos, face=turned)).normal
-        torch.testing.assert_close(normal, sign * box_normals(skin.pos))
+        torch.testing.assert_close(normal, sign * normal.new_tensor([-1, 0, 0]).expand_as(normal))
 
 
 def test_what_has_no_boundary_or_no_normals_is_refused():
