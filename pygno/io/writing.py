@@ -92,11 +92,14 @@ def _compare(given: Contents, kept: Contents, holds_cells: bool) -> None:
         given.notes.append(f"this format renumbers or rounds the nodes. {_REMEDY}")
     missing = [
         name
-        for place in ("point_fields", "cell_fields", "groups")
+        for place in ("point_fields", "cell_fields", "case_fields", "groups")
         for name in getattr(given, place)
         if name not in getattr(kept, place)
     ]
     given.leave_out(missing, f"this format cannot hold them under these names. {_REMEDY}")
+    if holds_cells:
+        faces = [name for name in given.patches if name not in kept.patches and name in kept.groups]
+        given.leave_out(faces, f"this format keeps only the nodes of these patches. {_REMEDY}")
 
 
 def _census(contents: Contents) -> Counter[str]:
