@@ -119,7 +119,9 @@ def refine(
 @app.command()
 def train(
     folder: Folder,
-    targets: Annotated[str, typer.Option(metavar="U,V", help="What to predict: fields, PATCH/FIELD, columns.")],
+    targets: Annotated[
+        str, typer.Option(metavar="U,V", help="What to predict: fields, PATCH/FIELD, columns.")
+    ],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder for the model.")],
     inputs: Annotated[
         str, typer.Option(metavar="A,B", help="What to read besides the mesh, of the same kinds.")

@@ -1,6 +1,7 @@
 """An operator that reads the walls and the parameters of a case, and answers at any point."""
 
 import math
+import os
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -18,9 +19,10 @@ from pygno.ops import ranks
 from pygno.ops.geometry import Period
 from pygno.transforms.transform import Box, check_box
 
-import os
+
 def K(name, default):
     return type(default)(os.environ.get(name, default))
+
 
 _CODE = K("CODE", 32)  # principal components of the walls' spectrum
 _CONDITION = K("COND", 48)
@@ -143,7 +145,8 @@ class BoundaryNO(PositionReader):
         _, singular, axes = torch.linalg.svd(spectra - mean, full_matrices=False)
         std = singular[:_CODE] / math.sqrt(len(spectra))
         floor = _NOISE + K("REL", 0.0) * std[0]
-        if K("SHOW", 0): print(std, mean.norm())
+        if K("SHOW", 0):
+            print(std, mean.norm())
         self.code_mean.copy_(mean)
         self.code_basis.zero_()[:, : len(std)] = axes[:_CODE].T * std / (std**2 + floor**2)
         return self

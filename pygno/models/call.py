@@ -31,7 +31,10 @@ def samples_of(
     if data.batch is None or not len(data.batch):
         return [(data, query_pos)]
     return [
-        (sample, query_pos if query_pos is None or query_batch is None else query_pos[query_batch == k])
+        (
+            sample,
+            query_pos if query_pos is None or query_batch is None else query_pos[query_batch == k],
+        )
         for k, sample in enumerate(_samples(data))
     ]
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.mesh import surface
+from pygno.mesh.attributes import unit
 from pygno.mesh.nearest import SimplexTree
 from pygno.ops import ranks
-from pygno.transforms.attributes import unit
 
 # The cosines along each axis, by the number of coordinates.
 MODES = {1: 16, 2: 12, 3: 7}

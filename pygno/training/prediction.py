@@ -102,7 +102,9 @@ def written_files(
         columns = dict.fromkeys(column for row in rows.values() for column in row)
         folder.mkdir(parents=True, exist_ok=True)
         blank = dict.fromkeys(columns, "")
-        write_table(folder / PREDICTIONS, [{"case": name} | blank | row for name, row in rows.items()])
+        write_table(
+            folder / PREDICTIONS, [{"case": name} | blank | row for name, row in rows.items()]
+        )
         yield folder / PREDICTIONS
     if faults:
         raise ValueError(" ".join(faults))
@@ -154,7 +156,9 @@ def _check_destinations(orders: list[_Order]) -> None:
             if owner := taken.get(file.resolve()):
                 raise ValueError(f"{file} would replace {owner}. Name another folder with --out.")
             if file.exists() and not _is_prediction(file):
-                raise ValueError(f"{file} exists, and is no earlier prediction. Name another folder.")
+                raise ValueError(
+                    f"{file} exists, and is no earlier prediction. Name another folder."
+                )
             taken[file.resolve()] = f"the prediction for {order.path}"
         if (other := named.setdefault(order.name, order.path)) != order.path:
             raise ValueError(f"{other} and {order.path} have one name. Predict them one by one.")

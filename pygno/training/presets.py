@@ -67,7 +67,9 @@ def _boundary(survey: Survey) -> Options:
     low, walls = survey.domain.low, survey.wall_spacing is not None
     options = {
         "walls": walls,
-        "body": [[x - start for x, start in zip(corner, low, strict=True)] for corner in survey.body],
+        "body": [
+            [x - start for x, start in zip(corner, low, strict=True)] for corner in survey.body
+        ],
         "wall_spacing": (survey.wall_spacing or survey.cell) * K("DELTA", 0.5),
         "cell_size": survey.cell,
         "size": _size(survey),

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from pygno.mesh.cells import dim_of
 from pygno.models import BoundaryNO
 from pygno.models.call import check_data, check_queries, samples_of
 from pygno.models.walls import at_corners
@@ -26,7 +27,6 @@ from pygno.training.evaluation.out_of_distribution import unfamiliar
 from pygno.training.network import Network
 from pygno.training.presets import build
 from pygno.training.results import with_predictions
-from pygno.transforms.mesh import dim_of
 
 Parameters = Mapping[str, Any]
 
@@ -149,13 +149,17 @@ class Surrogate(nn.Module):
         x = None if all(map(case.has, reads)) else self._given_x(case)
         for message in self._check(case, case.columns(reads, NODES) if x is None else x):
             warnings.warn(message, stacklevel=4)
-        return with_predictions(data, flat, case, self._config.targets, self._outputs(case, x, steps))
+        return with_predictions(
+            data, flat, case, self._config.targets, self._outputs(case, x, steps)
+        )
 
     @property
     def _network(self) -> Network:
         return Network(self._config, self.model)
 
-    def _case(self, data: Data, parameters: Parameters | None, row: Parameters | None = None) -> Case:
+    def _case(
+        self, data: Data, parameters: Parameters | None, row: Parameters | None = None
+    ) -> Case:
         check_data(data, self.dim)
         if data.batch is not None:
             raise TypeError("this takes one mesh. Call the model itself on a Batch.")
@@ -242,7 +246,9 @@ class Surrogate(nn.Module):
                 'train on clouds or with model="multiscale".'
             )
         nodal = case.columns(self._config.inputs, NODES) if nodal is None else nodal
-        return network.with_walls(sample, case.walls, at_corners(nodal[:, 0], case.walls, case.data))
+        return network.with_walls(
+            sample, case.walls, at_corners(nodal[:, 0], case.walls, case.data)
+        )
 
     def _answer(self, sample: Sample) -> Tensor:
         return self._network.answer(sample, sample.x[:, :, 0])[0]

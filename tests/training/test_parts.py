@@ -2,13 +2,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from refinement.meshes import box, cloud, saddle
-from torch_geometric.data import Data
-
 from pygno.training.batches import split, thinned
 from pygno.training.jitter import Jitter
 from pygno.training.soap import Soap
 from pygno.training.survey import spacing
+from refinement.meshes import box, cloud, saddle
+from torch_geometric.data import Data
 
 
 def minimise(optimizer, loss, steps):

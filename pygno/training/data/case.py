@@ -11,6 +11,8 @@ from torch_geometric.data import Data
 
 from pygno.data import case_field_key, point_field_key
 from pygno.mesh import patch, patch_names
+from pygno.mesh.attributes import key_of, pos_of
+from pygno.mesh.cells import cells_of, dim_of
 from pygno.mesh.nearest import SimplexTree
 from pygno.models.walls import Walls, walls_of
 from pygno.nn import Interpolate
@@ -18,8 +20,7 @@ from pygno.ops import ranks
 from pygno.quadrature import cell_centers
 from pygno.training.data.schema import CASE, CELLS, NODES, Field, Location
 from pygno.transforms import AddBoundaryDistance, AddBoundaryMask, AddNormals, CellsToPoints
-from pygno.transforms.attributes import key_of, pos_of, weight_of
-from pygno.transforms.mesh import cells_of, dim_of
+from pygno.transforms.attributes import weight_of
 
 _COMPUTED = {
     "boundary_distance": AddBoundaryDistance(),

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pygno.models.boundary import K
 from pygno.training.data.case import Case
 from pygno.training.data.jitter import Jitter
 from pygno.training.data.sample import Sample
 from pygno.training.data.schema import Schema
 from pygno.transforms.sampling import chances
-from pygno.models.boundary import K
 
 # The fraction of the nodes in a round that leave their places.
 _JITTERED = K("JIT", 0.5)

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.calculus.barycentric import as_simplices
-from pygno.transforms.mesh import dim_of, domain_of
+from pygno.mesh.cells import dim_of, domain_of
 
 
 class Jitter:

@@ -17,9 +17,9 @@ from pygno.io import MeshError
 from pygno.io.case_table import Table, read_table
 from pygno.io.openfoam import has_run
 from pygno.mesh import Flattened, NotPlanar, flatten
+from pygno.mesh.attributes import key_of, pos_of
 from pygno.models.call import check_place
 from pygno.training.data.case import Case, MissingField
-from pygno.transforms.attributes import key_of, pos_of
 
 Source = str | os.PathLike[str] | Sequence[Data]
 """A folder of cases, or a data set."""

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pygno.calculus.integrals import Measure
+from pygno.mesh.cells import dim_of
 from pygno.models.walls import Walls
 from pygno.quadrature.coarsening import coarsen
 from pygno.training.config import Domain, Statistics
@@ -20,7 +21,6 @@ from pygno.training.data.drawing import drawn
 from pygno.training.data.roles import narrowest, roles_of
 from pygno.training.data.sample import Sample
 from pygno.training.data.schema import NODES, Role, Schema, by_field
-from pygno.transforms.mesh import dim_of
 
 SAME_STEP = 1.05  # the most that the ratio of two time steps may be
 _PROBES = 512  # nodes at which the spacing is measured

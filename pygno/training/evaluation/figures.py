@@ -41,7 +41,9 @@ def comparison(model: Surrogate, case: Case, name: str) -> Figure:
     """A row for each field, at the last time of a series. Targets of the case are in the title."""
     schema = model._config.schema
     sample = model._with_walls(solved(case, schema), case)
-    out, truth = (by_field(f[0, :, -1], schema.targets) for f in model._network.beside_truth(sample))
+    out, truth = (
+        by_field(f[0, :, -1], schema.targets) for f in model._network.beside_truth(sample)
+    )
     fields, title = [], [name]
     for field, ours, theirs in zip(schema.targets, out, truth, strict=True):
         own = sample.location[0] == schema.locations.index(field.location)
@@ -53,7 +55,9 @@ def comparison(model: Surrogate, case: Case, name: str) -> Figure:
     figure = new_figure(height=0.6 + 3.2 * len(shown))
     figure.suptitle(".  ".join(title), parse_math=False, wrap=True)
     if shown:
-        for row, values in zip(figure.subfigures(len(shown), squeeze=False).flat, shown, strict=True):
+        for row, values in zip(
+            figure.subfigures(len(shown), squeeze=False).flat, shown, strict=True
+        ):
             _draw_row(row, case, *values)
     return figure
 

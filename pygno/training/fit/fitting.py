@@ -154,7 +154,9 @@ def train(
         if start is None:
             if surrogate._network.reads_walls:
                 surrogate.model.fit_spectra(batches.spectra())
-            start = runs.Checkpoint(runs.Progress(MAX_SECONDS, None), surrogate.model.state_dict(), {})
+            start = runs.Checkpoint(
+                runs.Progress(MAX_SECONDS, None), surrogate.model.state_dict(), {}
+            )
         if any(limits):
             start.progress.max_seconds, start.progress.max_steps = limits
         surrogate.model.load_state_dict(start.weights)
@@ -171,12 +173,16 @@ def train(
         if start.progress.fraction() < 1:
             from pygno.training.fit.loop import Loop
 
-            Loop(surrogate, batches, reading.held_out, start, folder, job, report).run(trainer or {})
+            Loop(surrogate, batches, reading.held_out, start, folder, job, report).run(
+                trainer or {}
+            )
         surrogate.cpu().eval()
         if job.rank == 0:
             index, case = reading.example
             use = "held out" if index in reading.held_out else "trained on"
-            _draw(folder, surrogate, start.progress, case, f"{Path(study.names[index]).name}, {use}")
+            _draw(
+                folder, surrogate, start.progress, case, f"{Path(study.names[index]).name}, {use}"
+            )
         job.total(0)  # No rank returns before the files are there.
     last = start.progress.history[-1] if start.progress.history else {}
     if (error := last.get("validation") or last.get("training", 0)) > 1:

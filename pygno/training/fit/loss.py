@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
+from pygno.models.boundary import K
 from pygno.training.data.sample import Sample, target_weights
 from pygno.training.evaluation.errors import mean_squares, usual_sizes
 from pygno.training.network import Network
-from pygno.models.boundary import K
 
 _FAINT = 0.1  # of a target's usual size: no case's error is relative to less
 
