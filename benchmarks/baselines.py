@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from unittest.mock import patch
 
 import torch
-from pygno.training.soap import Soap
 from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
@@ -15,6 +14,7 @@ from torch_geometric.utils import scatter
 
 from pygno.losses import LpLoss, Standardizer
 from pygno.models import TransformerNO
+from pygno.training.fit.soap import Soap
 
 
 def mlp(inputs: int, width: int, outputs: int) -> nn.Module:

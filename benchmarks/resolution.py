@@ -25,7 +25,13 @@ PROBLEMS = {
 }
 NODES, GRADING, SOLVER_NODES = (1000, 4000, 16_000, 64_000), 8, 16_000
 MESHES = [(nodes, grading) for grading in (1, GRADING) for nodes in NODES[grading > 1 :]]
-OURS = {"MultiScaleGNO": "multiscale", "GINO": "gino", "TransformerNO": "transformer", "GNO": "gno"}
+OURS = {
+    "BoundaryNO": "boundary",
+    "MultiScaleGNO": "multiscale",
+    "GINO": "gino",
+    "TransformerNO": "transformer",
+    "GNO": "gno",
+}
 # Each with the best of the learning rates 0.003, 0.01 and 0.025.
 PEERS = {
     "mesh-edge GNN": (baselines.MeshGNN, 0.01),

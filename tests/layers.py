@@ -1,6 +1,7 @@
 """Every layer and model, for the tests of the laws and of split meshes. A new one needs a line."""
 
 import functools
+from unittest.mock import patch
 
 import torch
 from refinement.meshes import box
@@ -13,12 +14,14 @@ from pygno.models import (
     GNO,
     SFNO,
     UNO,
+    BoundaryNO,
     DeepONet,
     MultiScaleGNO,
     OFormer,
     PCANet,
     TransformerNO,
 )
+from pygno.models.walls import Walls, walls_of
 from pygno.nn import (
     Attention,
     BasisConv,
@@ -74,6 +77,15 @@ class AsLayer(nn.Module):
         return torch.stack(
             [self.model(Data(f, pos=pos, quad_weight=quad_weight, batch=batch)) for f in x]
         )
+
+
+class InSquare(AsLayer):
+    """The points are a quadrature of the unit square, whose walls the model is given."""
+
+    def forward(self, x, pos, quad_weight, batch=None):
+        walls = Walls(*(part.to(pos.device) for part in walls_of(square())))
+        with patch.object(self.model, "_walls_and_values", lambda _: (walls, 0 * walls.corners)):
+            return super().forward(x, pos, quad_weight, batch)
 
 
 class PoolAndBack(nn.Module):
@@ -202,6 +214,10 @@ LAYERS = {
     "thinned gno": lambda: thin_sources(AsLayer(GNO(3, 2, 2, channels=8, depth=1, radius=0.3))),
     "gino": lambda: AsLayer(GINO(3, 2, 2, channels=8, depth=1, resolution=(6, 5))),
     "multiscale": lambda: AsLayer(MultiScaleGNO(3, 2, 2, channels=8, depth=1, cell_size=0.2)),
+    "boundary": lambda: AsLayer(
+        BoundaryNO(3, 2, 2, channels=8, depth=1, walls=False, case_inputs=[1], case_outputs=[0])
+    ),
+    "boundary with walls": lambda: InSquare(BoundaryNO(3, 2, 2, channels=8, case_inputs=[0, 1, 2])),
     "fno": lambda: small(FNO),
     "integral fno": lambda: small(FNO, local="integral", period=1, decoder=False),
     "differential fno": lambda: small(FNO, local="differential", decoder=False),

@@ -7,6 +7,7 @@ from torch import Tensor, distributed
 from torch_geometric.data import Data
 
 from pygno.mesh.attributes import pos_of, replace_nodes
+from pygno.models.walls import WHOLE_WALLS, walls_of
 from pygno.ops import ranks
 from pygno.transforms.attributes import weight_of
 from pygno.transforms.transform import check_count
@@ -25,7 +26,8 @@ def partition(data: Data, parts: int | None = None, rank: int | None = None) -> 
 
     Returns:
         The part, which is empty if there are too few nodes. Its ``n_id`` holds their numbers in
-        the mesh, and ``num_parts`` keeps a model from taking it for a whole.
+        the mesh, and ``num_parts`` keeps a model from taking it for a whole. It also holds the
+        walls of the whole mesh, which a :class:`pygno.models.BoundaryNO` reads.
     """
     if not isinstance(data, Data) or data.batch is not None:
         raise TypeError(f"data must be the Data of one mesh, not {type(data).__name__}.")
@@ -40,6 +42,8 @@ def partition(data: Data, parts: int | None = None, rank: int | None = None) -> 
     pos, weight = pos_of(data), weight_of(data)
     nodes = _bisect(pos.detach(), int(parts), int(rank))
     part = replace_nodes(copy.copy(data), pos[nodes], weight[nodes], lambda value: value[nodes])
+    if (walls := walls_of(data)) is not None:
+        part[WHOLE_WALLS] = tuple(walls)
     return part.update({"n_id": nodes, "num_parts": int(parts)})
 
 

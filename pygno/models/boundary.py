@@ -148,7 +148,9 @@ class BoundaryNO(PositionReader):
         if K("SHOW", 0):
             print(std, mean.norm())
         self.code_mean.copy_(mean)
-        self.code_basis.zero_()[:, : len(std)] = axes[:_CODE].T * std / (std**2 + floor**2)
+        self.code_basis.zero_()[:, : len(std)] = axes[:_CODE].T * (
+            std / (std**2 + floor**2) if K("WIENER", 1) else 1 / (std**2 + floor**2).sqrt()
+        )
         return self
 
     def read_walls(self, walls: Walls, x: Tensor) -> Tensor:
@@ -167,6 +169,9 @@ class BoundaryNO(PositionReader):
         """
         parameters = _mean(x[..., self.case_inputs], quad_weight)
         code = (spectrum - self.code_mean).to(x.dtype) @ self.code_basis
+        code = code * K("CS", 1.0)
+        if self.training and K("CN", 0.0):
+            code = code + K("CN", 0.0) * torch.randn_like(code)
         condition = self.condition(torch.cat([code, parameters], 1))
 
         local = self._near_wall(pos, offsets).to(x.dtype)

@@ -11,7 +11,7 @@ from pygno.models.geometry import Geometry
 from pygno.nn.layer import check_dim, check_weights, without_voids
 from pygno.ops import ranks
 from pygno.ops.graph import is_index
-from pygno.transforms.transform import _samples
+from pygno.transforms.transform import unbatched
 
 
 def sources_of(data: Any, dim: int, query_pos: Any, query_batch: Any) -> Geometry:
@@ -35,7 +35,7 @@ def samples_of(
             sample,
             query_pos if query_pos is None or query_batch is None else query_pos[query_batch == k],
         )
-        for k, sample in enumerate(_samples(data))
+        for k, sample in enumerate(unbatched(data))
     ]
 
 

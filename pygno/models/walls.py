@@ -17,6 +17,8 @@ MODES = {1: 16, 2: 12, 3: 7}
 # They span this range of the compressed coordinates, in which the body fills -0.9 to 0.9.
 _SPAN = 1.25
 _CHUNK = 2**14
+# The attribute in which a part of a split mesh holds them.
+WHOLE_WALLS = "walls_of_the_whole"
 
 
 class Walls(NamedTuple):
@@ -49,16 +51,24 @@ class Body(NamedTuple):
 
 def walls_of(data: Data) -> Walls | None:
     """None for a cloud. A part of a split mesh holds the walls of the whole."""
-    if "walls" in data:
-        return Walls(*data.walls)
+    if WHOLE_WALLS in data:
+        return Walls(*data[WHOLE_WALLS])
     if (found := surface(data)) is None:
         return None
-    return Walls(found.simplices, data.pos.double()[found.simplices], found.normals.double())
+    corners, normals = data.pos.double()[found.simplices], found.normals.double()
+    # An open surface is turned away from a point near its centre, so its winding cannot matter.
+    # Whatever is closed faces away from every point, on average.
+    area, middle = _measure(corners.detach())[:, None], corners.detach().mean(1)
+    offset = middle - (area * middle).sum(0) / area.sum()
+    radius = ((area * offset.square()).sum() / area.sum()).sqrt()
+    offset += radius / 2 * torch.arange(1, 1 + offset.shape[1]).to(offset).sin()
+    is_reversed = (area * offset * normals.detach().mean(1)).sum() < 0
+    return Walls(found.simplices, corners, -normals if is_reversed else normals)
 
 
 def at_corners(x: Tensor, walls: Walls, data: Data) -> Tensor:
     """Values at the nodes, ``[n, c]``, as ``[s, k, c]``. On a split mesh all ranks add theirs."""
-    if "walls" not in data:
+    if WHOLE_WALLS not in data:
         return x[walls.nodes]
     nodes, corner = walls.nodes.unique(return_inverse=True)
     row = torch.searchsorted(nodes, data.n_id).clamp(max=len(nodes) - 1)
@@ -141,7 +151,11 @@ def _bisected(simplices: Tensor, body: Body) -> Tensor:
 def _gauss_points(simplices: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The values at the points of the symmetric rule of degree two, and the points' weights."""
     k = simplices.shape[1]
-    edges = simplices[:, 1:, :dim] - simplices[:, :1, :dim]
-    measure = (torch.linalg.det(edges @ edges.mT).clamp(min=1e-300)).sqrt() / math.factorial(k - 1)
     points = simplices.mean(1, keepdim=True).lerp(simplices, (k + 1) ** -0.5)
-    return points.flatten(0, 1), (measure / k).repeat_interleave(k)
+    return points.flatten(0, 1), (_measure(simplices[..., :dim]) / k).repeat_interleave(k)
+
+
+def _measure(corners: Tensor) -> Tensor:
+    edges = corners[:, 1:] - corners[:, :1]
+    gram = torch.linalg.det(edges @ edges.mT)
+    return gram.clamp(min=1e-300).sqrt() / math.factorial(edges.shape[1])

@@ -36,7 +36,7 @@ class Transform(BaseTransform):
             )
         if data.batch is None:
             return super().__call__(data)
-        samples = [self.forward(sample) for sample in _samples(data)]
+        samples = [self.forward(sample) for sample in unbatched(data)]
         return Batch.from_data_list(samples, follow_batch=_followed(data))
 
     def __repr__(self) -> str:
@@ -85,7 +85,7 @@ def _followed(batch: Data) -> list[str]:
     return [key for key, _ in batch if f"{key}_batch" in batch and f"{key}_ptr" in batch]
 
 
-def _samples(batch: Data) -> list[Data]:
+def unbatched(batch: Data) -> list[Data]:
     """``to_data_list``, which also keeps what was added or resized since batching."""
     if (batch.batch.diff() < 0).any():
         raise ValueError("data.batch must be sorted. Make batches with PyG's Batch or DataLoader.")

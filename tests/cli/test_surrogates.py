@@ -136,7 +136,7 @@ def test_refine_studies_the_trained_model(run):
     report = json.loads(
         run("refine", "data/case 0.vtu", "--model", "run", "--levels", 2, "--json").out
     )
-    assert (report["operator"], report["verdict"]) == ("MultiScaleGNO", "converges")
+    assert (report["operator"], report["verdict"]) == ("BoundaryNO", "converges")
 
 
 def test_time_series_from_files(run, tmp_path):

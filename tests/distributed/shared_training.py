@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from safetensors.torch import save_file
 from training.problems import averaging, train
 
-from pygno.training import loop
+from pygno.training.fit import loop
 
 SAMPLES = [averaging(seed, 3 + 2 * (seed % 4)) for seed in range(12)]
 BATCH_SIZES = {"five": 5, "two": 2, "killed": 5, "resumed": 5}

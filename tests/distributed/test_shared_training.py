@@ -8,7 +8,9 @@ from safetensors.torch import load_file
 from training.problems import train
 
 import pygno
-from pygno.training import batches, evaluate, job, runs
+from pygno.training import evaluate, runs
+from pygno.training.data import batches
+from pygno.training.fit import job
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too coarse")
 
@@ -49,9 +51,9 @@ def test_a_killed_rank_ends_the_job_which_resumes_to_the_same_weights(tmp_path):
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
-def test_samples_are_dealt_by_their_size():
-    assert batches.deal([10, 90, 30, 20, 30], 2) == [[1], [0, 2, 3, 4]]
-    assert batches.deal([5, 7], 3) == [[1], [0], []]
+def test_cases_are_assigned_to_ranks_by_their_size():
+    assert batches.assign_to_ranks([10, 90, 30, 20, 30], 2) == [[1], [0, 2, 3, 4]]
+    assert batches.assign_to_ranks([5, 7], 3) == [[1], [0], []]
 
 
 def test_processes_that_train_apart_are_told_so(tmp_path, monkeypatch):

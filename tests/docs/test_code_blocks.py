@@ -15,7 +15,8 @@ from docs.givens import names_for
 
 import pygno
 from pygno import cli
-from pygno.training import fitting, runs
+from pygno.training import runs
+from pygno.training.fit import fitting
 
 ROOT = Path(__file__).parents[2]
 FORMULAS = ("text", "math")
@@ -40,7 +41,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    monkeypatch.setattr(runs.Progress, "share", lambda self, step=None: min(1, self.step / 2))
+    monkeypatch.setattr(runs.Progress, "fraction", lambda self, step=None: min(1, self.step / 2))
     monkeypatch.setattr(fitting, "_draw", lambda *_: None)
     names = {} if page.stem == "README" else names_for(page.stem, tmp_path)
     for language, code in blocks_of(page):

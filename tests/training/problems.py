@@ -7,7 +7,7 @@ import torch
 from refinement.meshes import box
 
 import pygno
-from pygno.training import fitting
+from pygno.training.fit import fitting
 
 TINY = {"channels": 8, "depth": 1}
 

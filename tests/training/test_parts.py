@@ -2,12 +2,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from pygno.training.batches import split, thinned
-from pygno.training.jitter import Jitter
-from pygno.training.soap import Soap
-from pygno.training.survey import spacing
 from refinement.meshes import box, cloud, saddle
 from torch_geometric.data import Data
+
+from pygno.training.data.batches import split
+from pygno.training.data.case import Case
+from pygno.training.data.drawing import drawn, rounds_of
+from pygno.training.data.jitter import Jitter
+from pygno.training.data.sample import solved
+from pygno.training.data.schema import Schema
+from pygno.training.data.survey import spacing
+from pygno.training.fit.soap import Soap
 
 
 def minimise(optimizer, loss, steps):
@@ -72,13 +77,16 @@ def test_jitter_leaves_a_cloud_and_an_unused_node_alone():
     torch.testing.assert_close(Jitter(mesh)(torch.tensor([1]), mesh.pos)[0], mesh.pos[1:2])
 
 
-def test_thinning_keeps_the_measure_of_each_part():
+def test_each_draw_keeps_the_measure_of_each_part_and_all_together_keep_it_better():
     mesh = box("triangle", 40, grading=2, dtype=torch.float64)
-    nodes, factor = thinned(mesh.pos, mesh.quad_weight, 300)
-    weight = factor * mesh.quad_weight[nodes]
-    assert len(nodes.unique()) == 300
-    assert weight.sum().item() == pytest.approx(1)
-    assert (weight @ mesh.pos[nodes]).tolist() == pytest.approx([0.5, 0.5], abs=0.01)
+    case = Case(mesh.update({"u": mesh.pos[:, 0]}))
+    schema = Schema([], [case.describe("u", False)], 2, False)
+    draws = drawn(rounds_of(case, solved(case, schema), schema, 10**6, 0), [300], 50)
+    assert all(len(pos.unique(dim=0)) == 300 for pos in draws.pos)
+    assert draws.weight.sum(1).tolist() == pytest.approx([1] * 50)
+    centers = (draws.weight[..., None] * draws.pos).sum(1)
+    assert (centers - 0.5).abs().max() < 0.01  # Independent points would miss by 0.017 on average.
+    assert (centers.mean(0) - 0.5).abs().max() < 5e-4
 
 
 @given(st.integers(1, 50), st.floats(0, 0.99), st.integers(0, 9))

@@ -31,7 +31,7 @@ assert "lightning" not in sys.modules
     torch.testing.assert_close(torch.load(tmp_path / "out.pt"), outputs, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", sorted(path.name for path in STORED.iterdir() if path.is_dir()))
 def test_runs_of_version_1_give_what_they_gave_when_they_were_written(name):
     mesh = pygno.read(
         STORED / ("spectral.npz" if name in ("fno", "uno", "oformer") else "mesh.npz")
@@ -62,7 +62,7 @@ class Killed(BaseException):
 def test_a_run_stopped_at_any_write_resumes_to_the_same_weights(
     tmp_path, monkeypatch, whole, writes
 ):
-    from pygno.training import loop
+    from pygno.training.fit import loop
 
     done = []
 
@@ -94,7 +94,7 @@ def run(whole, tmp_path):
     ("samples", "settings", "message"),
     [
         (SAMPLES, {"resume": False}, "holds a run already"),
-        (SAMPLES, {"model": "gno"}, "begun with model='multiscale'"),
+        (SAMPLES, {"model": "gno"}, "begun with model='boundary'"),
         (SAMPLES, {"seed": 1}, "begun with seed=0"),
         (SAMPLES, {"inputs": []}, r"begun with inputs=\['a'\]"),
         (SAMPLES[1:], {}, "other data"),
@@ -118,8 +118,8 @@ def test_weights_without_their_checkpoint_open_but_are_not_trained_anew(run):
     ("name", "change", "message"),
     [
         ("config.json", lambda b: b[:100], r"config\.json cannot be used"),
-        ("config.json", lambda b: b.replace(b'"version": 1', b'"version": 2'), "later pygno"),
-        ("config.json", lambda b: b.replace(b'"multiscale"', b'"os.system"'), "model must be one"),
+        ("config.json", lambda b: b.replace(b'"version": 2', b'"version": 3'), "later pygno"),
+        ("config.json", lambda b: b.replace(b'"boundary"', b'"os.system"'), "model must be one"),
         ("config.json", lambda b: b.replace(b'"shape": []', b'"shape": [2]'), "do not fit"),
         ("config.json", lambda b: b.replace(b'"channels": 8', b'"channels": 9'), "size mismatch"),
         ("model.safetensors", lambda b: b[:-9], r"model\.safetensors cannot be used"),

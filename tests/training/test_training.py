@@ -10,7 +10,8 @@ from training.problems import TINY, averaging, decaying, train
 
 import pygno
 from pygno import transforms as T
-from pygno.training import batches, evaluate, examples
+from pygno.training import evaluate
+from pygno.training.data import batches
 
 SAMPLES = [averaging(seed, 5 + seed % 3, ("triangle", "quad")[seed % 2]) for seed in range(24)]
 
@@ -183,7 +184,9 @@ def watching(record):
 def test_a_curriculum_grows_to_max_points_and_the_rate_falls_to_zero(tmp_path):
     seen = []
     watch = watching(
-        lambda loop, _, batch: seen.append((len(batch.pos), loop.soap.param_groups[0]["lr"]))
+        lambda loop, _, batch: seen.append(
+            (batch[0].weight.count_nonzero(), loop.soap.param_groups[0]["lr"])
+        )
     )
     settings = {"curriculum": True, "max_points": 32, "max_steps": 40, "learning_rate": 0.01}
     train(SAMPLES[:4], tmp_path, trainer=watch, **settings)
@@ -193,7 +196,7 @@ def test_a_curriculum_grows_to_max_points_and_the_rate_falls_to_zero(tmp_path):
 
 
 def test_a_time_limit_ends_the_run_and_its_schedule(tmp_path, monkeypatch):
-    from pygno.training import loop
+    from pygno.training.fit import loop
 
     rates = []
     monkeypatch.setattr(loop, "monotonic", lambda: 10.0 * len(rates))  # ten seconds a step
@@ -203,11 +206,9 @@ def test_a_time_limit_ends_the_run_and_its_schedule(tmp_path, monkeypatch):
     assert rates[-1] == pytest.approx(0.03 * 10 / 30 * 0.1 / 0.8)
 
 
-def test_samples_that_do_not_fit_in_memory_give_the_same_model(tmp_path, monkeypatch):
-    kept = train(SAMPLES[:4], tmp_path / "a")
-    monkeypatch.setattr(examples, "_KEPT_VALUES", 0)
-    state = torch.get_rng_state()
-    assert torch.equal(train(SAMPLES[:4], tmp_path / "b")(SAMPLES[0]), kept(SAMPLES[0]))
+def test_a_run_repeats_exactly_and_leaves_the_random_state_alone(tmp_path):
+    first, state = train(SAMPLES[:4], tmp_path / "a"), torch.get_rng_state()
+    assert torch.equal(train(SAMPLES[:4], tmp_path / "b")(SAMPLES[0]), first(SAMPLES[0]))
     assert torch.equal(torch.get_rng_state(), state)
 
 
@@ -246,7 +247,7 @@ def test_the_wall_of_a_far_field_is_trained_on(tmp_path):
     mesh, near = pygno.datasets.airfoil_mesh(96), []
     mesh.near = (mesh.pos - torch.tensor([0.5, 0])).norm(dim=1) < 0.6
     assert mesh.quad_weight[mesh.near].sum() < 0.06 * mesh.quad_weight.sum()
-    watch = watching(lambda _, __, batch: near.append(batch.x.mean()))
+    watch = watching(lambda _, __, batch: near.append(batch[0].x.mean()))
     train([mesh], tmp_path, True, inputs="near", targets="pressure", max_points=300, trainer=watch)
     assert min(near) > 0.12
 
