@@ -47,6 +47,13 @@ def join_blocks(blocks: Sequence[Block]) -> Contents:
     return whole
 
 
+def join_named(parts: Sequence[tuple[str, Contents]]) -> Contents:
+    """:func:`join_blocks` for a flat list. Each of several parts with a name becomes a group."""
+    if len(parts) == 1:
+        return parts[0][1]
+    return join_blocks([Block((name,) if name else (), part) for name, part in parts])
+
+
 def _lies_on(piece: Contents, tree: KDTree) -> bool:
     pos, (nodes, size, _) = torch.from_numpy(piece.xyz()), piece.cells
     # A patch may be stored in single precision, and its volume in double.

@@ -63,7 +63,7 @@ def _directory(path: Path) -> Path:
 def _times(folder: Path) -> dict[float, Path]:
     """The time directories that hold any field."""
     entries = [e for e in folder.glob("*") if _TIME.fullmatch(e.name) and e.is_dir()]
-    return {float(e.name): e for e in entries if any(map(Path.is_file, e.iterdir()))}
+    return {float(e.name): e for e in entries if any(map(Path.is_file, e.glob("[!.]*")))}
 
 
 def _results(case: Path) -> Path:
@@ -96,7 +96,9 @@ def _processors(case: Path) -> list[Path]:
 def _check_fields(parts: list[Path], time: float) -> None:
     """VTK passes over a field that is empty, or that some processor has not written."""
     folders = [_times(part).get(time) for part in parts]
-    files = [list(filter(Path.is_file, folder.iterdir())) if folder else [] for folder in folders]
+    files = [
+        list(filter(Path.is_file, folder.glob("[!.]*"))) if folder else [] for folder in folders
+    ]
     names = {file.name for own in files for file in own}
     for part, own in zip(parts, files, strict=True):
         if missing := names - {file.name for file in own if file.stat().st_size}:
@@ -127,8 +129,7 @@ def _at(case: Path, parts: list[Path], time: float | None) -> Contents:
     flat_axes: set[int] = set()
     for block in found:
         block.contents.case_fields.clear()  # VTK adds the path of the case.
-        if block.names[0] not in ("internalMesh", "boundary"):
-            raise Unreadable("it has several regions. Export one of them with foamToVTK.")
+        block.contents.point_fields.clear()  # such as the displacement of a moving mesh
         if len(block.contents.cells.size):
             blocks.append(block._replace(names=block.names[1:]))
             if empty.intersection(block.names[1:]):
@@ -150,7 +151,9 @@ def _reader(case: Path, is_decomposed: bool) -> Any:
         reader.DecomposePolyhedraOff()
     reader.UpdateInformation()
     for name in map(reader.GetPatchArrayName, range(reader.GetNumberOfPatchArrays())):
-        reader.SetPatchArrayStatus(name, "group/" not in name)
+        if name.startswith("/"):
+            raise Unreadable("it has several regions. Export one of them with foamToVTK.")
+        reader.SetPatchArrayStatus(name, name == "internalMesh" or name.startswith("patch/"))
     return reader
 
 

@@ -14,7 +14,8 @@ import pyvista
 from vtkmodules import vtkIOLegacy, vtkIOXML
 from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
 
-from pygno.io.contents import Contents, Steps, Unreadable, join
+from pygno.io.blocks import join_named
+from pygno.io.contents import Contents, Steps, Unreadable
 from pygno.io.vtk_checks import check_legacy, check_xml
 from pygno.io.vtk_data import from_dataset, to_grid, to_polydata
 
@@ -35,7 +36,8 @@ def read(path: Path) -> Contents | Steps:
         return _read_one(path)
     parts = defaultdict(list)
     for entry in ElementTree.parse(path).iterfind("Collection/DataSet"):
-        parts[float(entry.get("timestep") or 0)].append(path.parent / entry.attrib["file"])
+        part = entry.get("name", ""), path.parent / entry.attrib["file"]
+        parts[float(entry.get("timestep") or 0)].append(part)
     return [functools.partial(_at, time, parts[time]) for time in sorted(parts)]
 
 
@@ -52,12 +54,8 @@ def write(path: Path, contents: Contents) -> None:
         writer.Write()
 
 
-def _at(time: float, paths: list[Path]) -> Contents:
-    return _read_parts(paths).at(time)
-
-
-def _read_parts(paths: list[Path]) -> Contents:
-    return join(list(map(_read_one, paths)))
+def _at(time: float, parts: list[tuple[str, Path]]) -> Contents:
+    return join_named([(name, _read_one(path)) for name, path in parts]).at(time)
 
 
 def _read_one(path: Path) -> Contents:

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from pygno.cells.storage import Cells
+from pygno.io.blocks import join_named
 from pygno.io.connectivity import dims, group_cells, select
-from pygno.io.contents import Contents, Steps, Unreadable, join
+from pygno.io.contents import Contents, Steps, Unreadable
 from pygno.io.xdmf_items import Document, option
 from pygno.io.xdmf_topology import read_topology, topology_of
 
@@ -59,7 +60,7 @@ def _at(time: float, document: Document, grids: list[tuple]) -> Contents:
             _merge(same, piece, grid.get("Name", "tags"))
         elif not (is_series and grid in timeless and grid.find("Attribute") is None):
             meshes.append((grid.get("Name", ""), piece))
-    return join([mesh for _, mesh in meshes], [name for name, _ in meshes]).at(time)
+    return join_named(meshes).at(time)
 
 
 def _merge(mesh: Contents, other: Contents, name: str) -> None:

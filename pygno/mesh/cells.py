@@ -113,6 +113,8 @@ def pieces_of(cells: Cells, n: int) -> Tensor:
 
 def select_cells(cells: Cells, mask: Tensor) -> Cells:
     """The cells under a mask ``[m]``, on the same nodes."""
+    if mask.all():
+        return cells
     return Cells(
         cells.nodes[mask.repeat_interleave(cells.size)], cells.size[mask], cells.kind[mask]
     )

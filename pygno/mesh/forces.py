@@ -34,7 +34,7 @@ def force(
         patch: The name of a patch of a domain, or of a group of a surface. By default, all walls.
 
     Example:
-        >>> drag, lift = force(case, "p", patch="wall")
+        >>> along_x, along_y = force(mesh, "pressure", patch="outlet")
     """
     _, load = _loads(data, pressure, shear, patch)
     return load.mean(1).sum(0).to(data.pos.dtype)

@@ -78,8 +78,9 @@ def neighbors(simplices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     else:
         key, sense = nodes.ravel(), np.arange(s * k) % 2 == 0
     order = key.argsort()
-    _, first, count = np.unique(key[order], return_index=True, return_counts=True)
-    pair = order[first[count == 2]], order[first[count == 2] + 1]
+    same = np.pad(np.diff(key[order]) == 0, 1)
+    first = np.flatnonzero(same[1:-1] & ~same[:-2] & ~same[2:])
+    pair = order[first], order[first + 1]
     one, other = (torch.from_numpy(rows).to(simplices.device) for rows in pair)
     return one, other, torch.from_numpy(sense[pair[0]] == sense[pair[1]]).to(simplices.device)
 

@@ -42,8 +42,8 @@ def patch(data: Data, name: str) -> MeshData:
         name: One of :func:`patch_names`.
 
     Example:
-        >>> wall = patch(pygno.read("cavity"), "movingWall")
-        >>> length = wall.quad_weight.sum()
+        >>> outlet = patch(mesh, "outlet")
+        >>> flux = outlet.quad_weight @ outlet.velocity[:, 0]
     """
     if not dim_of(data):
         raise ValueError(f"data is a cloud, so it has no patch {name!r}. Give it its cells.")

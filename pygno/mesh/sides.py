@@ -43,9 +43,9 @@ def boundary_cells(cells: Mapping[str, Any], mask: Tensor | None = None) -> dict
         given[name] = torch.cat([given.get(name, index[:0]), index])
     given = {name: index for name, index in given.items() if name not in chains}
     found: dict[str, list[Tensor]] = {}
-    for name, index in domain_cells(given).items():
-        for kind, sides in all_sides(ELEMENTS[name], index):
-            found.setdefault(kind, []).append(sides if mask is None else sides[mask[sides].all(1)])
+    domain = domain_cells(given)
+    for kind, sides in _unpaired(domain) if mask is None else _in_mask(domain, mask):
+        found.setdefault(kind, []).append(sides)
     _collapse(found)
     boundary = {}
     for kind, parts in found.items():
@@ -136,6 +136,38 @@ def mirrored(sides: Cells, chosen: Tensor) -> Cells:
         stored = index if element.to_vtk is None else index[:, element.to_vtk]
         nodes[start[rows[chosen[rows]], None] + columns] = stored
     return sides._replace(nodes=nodes)
+
+
+def _in_mask(domain: Mapping[str, Tensor], mask: Tensor) -> Iterator[tuple[str, Tensor]]:
+    for name, index in domain.items():
+        for kind, sides in all_sides(ELEMENTS[name], index):
+            yield kind, sides[mask[sides].all(1)]
+
+
+def _unpaired(domain: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+    """The sides whose nodes no other has, told by a 64-bit hash so that all are never held."""
+    if not domain:
+        return
+    n = max(int(index.max()) for index in domain.values()) + 1
+    salt = np.random.default_rng(0).integers(1 << 64, size=n, dtype=np.uint64)
+
+    def every_side() -> Iterator[tuple[str, Tensor]]:
+        for name, index in domain.items():
+            yield from all_sides(ELEMENTS[name], index)
+
+    keys = [np.einsum("sk->s", salt[sides.cpu().numpy()]) for _, sides in every_side()]
+    ordered = np.concatenate(keys)
+    ordered.sort()
+    is_new = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]])
+    single = ordered[is_new[:-1] & is_new[1:]]
+    # A table of the hashes' low bits rules out most sides faster than a search would.
+    low_bits = np.uint64((1 << (8 * len(single)).bit_length()) - 1)
+    may_be_single = np.zeros(int(low_bits) + 1, bool)
+    may_be_single[single & low_bits] = True
+    for (kind, sides), key in zip(every_side(), keys, strict=True):
+        rows = np.flatnonzero(may_be_single[key & low_bits])
+        found = single.take(single.searchsorted(key[rows]), mode="clip")
+        yield kind, sides[torch.from_numpy(rows[found == key[rows]])]
 
 
 def _incidence(cells: Cells, n: int) -> csr_array:

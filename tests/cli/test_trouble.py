@@ -135,7 +135,7 @@ def test_a_mesh_that_cannot_be_refined_is_still_described():
 def test_every_shared_file_is_described(shared, capsys):
     found = {}
     for path in (shared / "meshes").iterdir():
-        if path.suffix not in (".h5", ".json"):
+        if path.is_file() and path.suffix not in (".h5", ".json"):
             about = describe(pygno.read(path, dtype=torch.float64), None)
             show_description({"file": path.name} | json.loads(json.dumps(about, allow_nan=False)))
             found[path.name] = {entry["kind"]: entry["count"] for entry in about["trouble"]}

@@ -107,6 +107,21 @@ def test_steps_and_series(tmp_path):
     assert (read(case / "open.foam", step=1).cell_p == 0.5).all()
 
 
+@pytest.mark.parametrize("processors", [1, 2])
+def test_the_last_time_is_read_whatever_the_first_holds(tmp_path, processors):
+    case = foam.write_case(tmp_path, {0: {"T": lambda x, y: 1}, 9: SOLUTION}, processors=processors)
+    for file in case.rglob("T"):
+        file.write_text(file.read_text().replace("internalField", '#include "gone"\ninternalField'))
+    assert sorted(read(case).cell_fields()) == ["U", "p"]
+
+
+def test_several_regions_are_refused(tmp_path):
+    case = foam.write_case(tmp_path, TIMES)
+    shutil.copytree(case / "constant/polyMesh", case / "constant/solid/polyMesh")
+    with pytest.raises(MeshError, match="several regions"):
+        read(case)
+
+
 def test_the_later_of_the_whole_and_the_decomposed_case_is_read(tmp_path):
     foam.write_case(tmp_path, {0: TIMES[0]})
     assert not has_run(tmp_path)

@@ -44,10 +44,11 @@ def test_a_patch_is_a_mesh_of_its_own(kind):
 
 @pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".vtp", ".xdmf", ".msh", ".su2", ".npz"])
 @pytest.mark.parametrize(("name", "text"), [("a.su2", CAVITY), ("a.msh", GMSH)])
-@pytest.mark.filterwarnings("ignore:.*left out 'gmsh")
 def test_a_face_is_in_the_patch_that_lists_it(tmp_path, name, text, suffix):
     (tmp_path / name).write_text(text)
     mesh = pygno.read(tmp_path / name)
+    if suffix == ".su2":
+        del mesh["cell_gmsh:physical"]
     pygno.write(tmp_path / f"b{suffix}", mesh)
     for data in (mesh, pygno.read(tmp_path / f"b{suffix}"), T.Refine()(mesh)):
         assert sizes(data) == {"walls": 3, "lid": 1}
@@ -110,6 +111,16 @@ def test_patch_blocks_are_joined_to_the_volume(tmp_path, pieces, nodes):
     assert_close(centers[inlet.cell_zone][:, 1:], cell_centers(inlet)[0][:, 1:])
     pygno.write(tmp_path / "inlet.vtp", inlet)
     assert_close(pygno.read(tmp_path / "inlet.vtp").cell_shear, torch.ones(16, 3))
+
+
+def test_the_parts_of_a_time_step_are_blocks_too(tmp_path):
+    tree = blocks()
+    tree["part0"].save(tmp_path / "fluid.vtu")
+    tree["boundary"]["inlet"].save(tmp_path / "inlet.vtp")
+    parts = '<DataSet file="fluid.vtu"/><DataSet name="inlet" file="inlet.vtp"/>'
+    (tmp_path / "a.pvd").write_text(f"<VTKFile><Collection>{parts}</Collection></VTKFile>")
+    mesh = pygno.read(tmp_path / "a.pvd")
+    assert (len(mesh.pos), sizes(mesh)) == (125, {"inlet": 1})
 
 
 def test_a_block_that_bounds_nothing_keeps_its_nodes():
