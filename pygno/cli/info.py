@@ -66,7 +66,7 @@ def show_description(about: dict[str, Any]) -> None:
     console.say(about["file"], style="bold")
     for label, text in lines.items():
         if text:
-            console.say(f"  {label + ':':7} {text}")
+            console.say(f"  {label + ':':9}{text}")
     fields = [
         [name, place, str(f["shape"]), _span(f), f"{f['non_finite']:,}"]
         for place in ("point", "cell")

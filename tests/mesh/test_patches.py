@@ -1,3 +1,6 @@
+import json
+import math
+
 import numpy as np
 import pytest
 import pyvista
@@ -9,7 +12,9 @@ from transforms.samples import KINDS, block, polygon, unit_box
 import pygno
 from pygno import transforms as T
 from pygno.mesh import patch, patch_names, surface
+from pygno.mesh.cells import dim_of
 from pygno.mesh.diagnostics import find_trouble
+from pygno.mesh.sides import area_vectors
 from pygno.quadrature import boundary_weights, cell_centers
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -143,6 +148,18 @@ def test_a_nested_block_with_one_child_keeps_its_name():
     assert sorted(pygno.from_pyvista(tree).groups()) == ["boundary", "inlet", "part0"]
     alone = pyvista.MultiBlock({"solids": pyvista.MultiBlock({"bolt": tree["part0"]})})
     assert sorted(pygno.from_pyvista(alone).groups()) == ["bolt", "solids"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_every_shared_mesh_has_walls_and_patches(shared):
+    for entry in json.loads((shared / "meshes/expected.json").read_text()):
+        name = entry["file"]
+        mesh = pygno.read(shared / "meshes" / name, dtype=torch.float64)
+        assert all(size > 0 for size in sizes(mesh).values()), name
+        if len(mesh.cell_size) and dim_of(mesh) == mesh.pos.size(1):
+            corners = mesh.pos[surface(mesh).simplices] - mesh.pos[0]
+            enclosed = (area_vectors(corners) * corners[:, 0]).sum() / math.factorial(dim_of(mesh))
+            assert enclosed == pytest.approx(mesh.quad_weight.sum(), rel=0.01), name
 
 
 def test_the_shared_blocks(shared):
