@@ -1,5 +1,6 @@
 import json
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -150,16 +151,16 @@ def test_a_nested_block_with_one_child_keeps_its_name():
     assert sorted(pygno.from_pyvista(alone).groups()) == ["bolt", "solids"]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_shared_mesh_has_walls_and_patches(shared):
     for entry in json.loads((shared / "meshes/expected.json").read_text()):
         name = entry["file"]
-        mesh = pygno.read(shared / "meshes" / name, dtype=torch.float64)
+        with warnings.catch_warnings(action="ignore"):
+            mesh = pygno.read(shared / "meshes" / name, dtype=torch.float64)
         assert all(size > 0 for size in sizes(mesh).values()), name
         if len(mesh.cell_size) and dim_of(mesh) == mesh.pos.size(1):
             corners = mesh.pos[surface(mesh).simplices] - mesh.pos[0]
             enclosed = (area_vectors(corners) * corners[:, 0]).sum() / math.factorial(dim_of(mesh))
-            assert enclosed == pytest.approx(mesh.quad_weight.sum(), rel=0.01), name
+            assert abs(enclosed / mesh.quad_weight.sum() - 1) < 0.01, name
 
 
 def test_the_shared_blocks(shared):
