@@ -1,3 +1,7 @@
+import json
+import math
+import warnings
+
 import numpy as np
 import pytest
 import pyvista
@@ -9,7 +13,9 @@ from transforms.samples import KINDS, block, polygon, unit_box
 import pygno
 from pygno import transforms as T
 from pygno.mesh import patch, patch_names, surface
+from pygno.mesh.cells import dim_of
 from pygno.mesh.diagnostics import find_trouble
+from pygno.mesh.sides import area_vectors
 from pygno.quadrature import boundary_weights, cell_centers
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -44,10 +50,11 @@ def test_a_patch_is_a_mesh_of_its_own(kind):
 
 @pytest.mark.parametrize("suffix", [".vtu", ".vtk", ".vtp", ".xdmf", ".msh", ".su2", ".npz"])
 @pytest.mark.parametrize(("name", "text"), [("a.su2", CAVITY), ("a.msh", GMSH)])
-@pytest.mark.filterwarnings("ignore:.*left out 'gmsh")
 def test_a_face_is_in_the_patch_that_lists_it(tmp_path, name, text, suffix):
     (tmp_path / name).write_text(text)
     mesh = pygno.read(tmp_path / name)
+    if suffix == ".su2":
+        del mesh["cell_gmsh:physical"]
     pygno.write(tmp_path / f"b{suffix}", mesh)
     for data in (mesh, pygno.read(tmp_path / f"b{suffix}"), T.Refine()(mesh)):
         assert sizes(data) == {"walls": 3, "lid": 1}
@@ -112,6 +119,16 @@ def test_patch_blocks_are_joined_to_the_volume(tmp_path, pieces, nodes):
     assert_close(pygno.read(tmp_path / "inlet.vtp").cell_shear, torch.ones(16, 3))
 
 
+def test_the_parts_of_a_time_step_are_blocks_too(tmp_path):
+    tree = blocks()
+    tree["part0"].save(tmp_path / "fluid.vtu")
+    tree["boundary"]["inlet"].save(tmp_path / "inlet.vtp")
+    parts = '<DataSet file="fluid.vtu"/><DataSet name="inlet" file="inlet.vtp"/>'
+    (tmp_path / "a.pvd").write_text(f"<VTKFile><Collection>{parts}</Collection></VTKFile>")
+    mesh = pygno.read(tmp_path / "a.pvd")
+    assert (len(mesh.pos), sizes(mesh)) == (125, {"inlet": 1})
+
+
 def test_a_block_that_bounds_nothing_keeps_its_nodes():
     tree = blocks()
     tree["slice"] = tree["part0"].slice("x", origin=(0.3, 0, 0))
@@ -132,6 +149,18 @@ def test_a_nested_block_with_one_child_keeps_its_name():
     assert sorted(pygno.from_pyvista(tree).groups()) == ["boundary", "inlet", "part0"]
     alone = pyvista.MultiBlock({"solids": pyvista.MultiBlock({"bolt": tree["part0"]})})
     assert sorted(pygno.from_pyvista(alone).groups()) == ["bolt", "solids"]
+
+
+def test_every_shared_mesh_has_walls_and_patches(shared):
+    for entry in json.loads((shared / "meshes/expected.json").read_text()):
+        name = entry["file"]
+        with warnings.catch_warnings(action="ignore"):
+            mesh = pygno.read(shared / "meshes" / name, dtype=torch.float64)
+        assert all(size > 0 for size in sizes(mesh).values()), name
+        if len(mesh.cell_size) and dim_of(mesh) == mesh.pos.size(1):
+            corners = mesh.pos[surface(mesh).simplices] - mesh.pos[0]
+            enclosed = (area_vectors(corners) * corners[:, 0]).sum() / math.factorial(dim_of(mesh))
+            assert abs(enclosed / mesh.quad_weight.sum() - 1) < 0.01, name
 
 
 def test_the_shared_blocks(shared):
