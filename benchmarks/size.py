@@ -19,6 +19,7 @@ from pygno.nn import thin_sources
 
 # The options of each model, and the most points that it predicts on.
 MODELS = {
+    "boundary": ({}, 10_000_000),
     "multiscale": ({}, 10_000_000),
     "gino": ({}, 10_000_000),
     "gno": ({"thin": 0.5}, 1_000_000),

@@ -240,7 +240,7 @@ def demo(
 ) -> None:
     """Refine an airfoil mesh under GNOConv and under three ordinary graph layers."""
     if train:
-        require("lightning", "safetensors", "skfem")
+        require("lightning", "safetensors")
     run_demo(plot)
     if train:
         from pygno.cli.demo_training import run_training_demo

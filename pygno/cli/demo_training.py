@@ -1,46 +1,44 @@
-"""``pygno demo --train``: a surrogate that has seen only coarse meshes, on a fine one."""
+"""``pygno demo --train``: a surrogate of a study of airfoils, on a new one with a finer mesh."""
 
 import tempfile
 from pathlib import Path
 
 from pygno.cli import console
 from pygno.cli.train import train_with_bar
-from pygno.datasets import Darcy
+from pygno.datasets import Airfoils
 from pygno.plotting import plot
 from pygno.plotting.saving import save
-from pygno.refinement.figure import new_figure
+from pygno.refinement.figure import COLORS, label_axes, new_figure
 from pygno.refinement.report import ratio
 from pygno.training import evaluate
 
-_SAMPLES, _COARSE, _FINE = 200, 500, 12_000
+_CASES, _FINE_WALL = 100, 192
 
 
 def run_training_demo(path: Path, seconds: float) -> None:
     console.say()
-    console.say(f"Can a model trained on {_COARSE} nodes be used on {_FINE:,}?", style="bold")
-    console.say(
-        f"Solving {_SAMPLES} Darcy flows around random holes, and training for {seconds:g} s."
-    )
-    solved = Darcy(_SAMPLES, _COARSE)
+    console.say("What are the pressure and the lift of an airfoil that is new?", style="bold")
+    console.say(f"Training on {_CASES} airfoils in potential flow, for {seconds:g} s.")
     with tempfile.TemporaryDirectory() as run:
-        inputs = ["coefficient", "boundary_distance"]
-        model = train_with_bar(solved, Path(run), inputs=inputs, targets="u", max_seconds=seconds)
+        names = {"inputs": "aoa", "targets": ["pressure", "wall/pressure", "CL"]}
+        model = train_with_bar(Airfoils(_CASES), Path(run), max_seconds=seconds, **names)
 
-    coarse, fine = Darcy(1, _COARSE, seed=1)[0], Darcy(1, _FINE, grading=4, seed=1)[0]
-    before, after = map(ratio, evaluate(model, [coarse, fine]).errors["u"])
-    console.say(
-        f"On a new problem it is {before} off on the coarse mesh, and {after} on the fine one."
-    )
+    new = Airfoils(1, _FINE_WALL, seed=1)[0]
+    error = ratio(evaluate(model, [new]).errors["wall/pressure"][0])
+    flow, wall = model.predict(new), model.predict(new, patch="wall")
+    lift = f"{float(flow.case_CL_pred):.3f} for {float(new.case_CL):.3f}"
+    console.say(f"On a new airfoil with a finer mesh the wall is {error} off, and CL is {lift}.")
 
-    figure = new_figure(height=2.4)
-    panels, example, fine = figure.subplots(1, 4), solved[0], model.predict(fine)
-    limits = 0, float(fine.u.max())
-    plot(example, example.u, ax=panels[0])
-    plot(example, ax=panels[0], title=f"trained on {_COARSE} nodes")
-    plot(fine, fine.u, ax=panels[1], limits=limits, title=f"truth on {_FINE:,}")
-    plot(fine, fine.u_pred, ax=panels[2], limits=limits, title="prediction")
-    plot(fine, (fine.u_pred - fine.u).abs(), ax=panels[3], cmap="magma", title=f"error: {after}")
-    for axes in panels:
-        axes.set_axis_off()
+    figure = new_figure(height=3.4)
+    field, curve = figure.subplots(1, 2)
+    plot(flow, "pressure_pred", ax=field, limits=(-1.5, 1))
+    field.set(xlim=(-0.4, 1.4), ylim=(-0.55, 0.55))
+    label_axes(field, f"Predicted pressure at {float(new.case_aoa):g}°; CL {lift}", "x", "y")
+    x = wall.pos[:, 0]
+    curve.plot(x, wall.pressure, color=COLORS[-1], label="exact")
+    curve.plot(x, wall.pressure_pred, "o", color=COLORS[1], markersize=3, label="predicted")
+    curve.invert_yaxis()
+    curve.legend(frameon=False)
+    label_axes(curve, f"On the wall of an unseen airfoil: {error} off", "x", "pressure coefficient")
     save(figure, path)
     console.say(f"Saved {path}")

@@ -92,7 +92,7 @@ def mean_normals(corners: Tensor, normal: Tensor, label: Tensor, count: int) -> 
 
     Args:
         corners: Of the simplices, ``[s, k, d]``.
-        normal: Of each simplex, ``[s, d]``.
+        normal: Of each simplex, ``[s, d]``, or at each corner.
         label: Of each corner, ``[s, k]``.
         count: The number of labels.
     """
@@ -100,7 +100,7 @@ def mean_normals(corners: Tensor, normal: Tensor, label: Tensor, count: int) -> 
     if corners.size(1) == 3:
         u, v = corners.roll(1, 1) - corners, corners.roll(-1, 1) - corners
         angle = torch.atan2(torch.linalg.cross(u, v).norm(dim=2), (u * v).sum(2))
-    terms = (angle[..., None] * normal[:, None]).flatten(0, 1)
+    terms = (angle[..., None] * normal.view(len(normal), -1, corners.size(2))).flatten(0, 1)
     return unit(terms.new_zeros(count, terms.size(1)).index_add(0, label.flatten(), terms))
 
 

@@ -28,7 +28,7 @@ _CODE = K("CODE", 32)  # principal components of the walls' spectrum
 _CONDITION = K("COND", 48)
 _LATENT = 32  # channels of the volume encoder
 # Variations of the spectrum below this come from the mesh as much as from the shape.
-_NOISE = K("NOISE", 0.1)
+_NOISE = K("NOISE", 0.3)
 _THINNEST = K("THIN", 0.25)  # side of the body's box, over its longest
 
 
@@ -144,13 +144,9 @@ class BoundaryNO(PositionReader):
         mean = spectra.mean(0)
         _, singular, axes = torch.linalg.svd(spectra - mean, full_matrices=False)
         std = singular[:_CODE] / math.sqrt(len(spectra))
-        floor = _NOISE + K("REL", 0.0) * std[0]
-        if K("SHOW", 0):
-            print(std, mean.norm())
+        scale = (_NOISE + K("REL", 3.0) * std[0]).hypot(K("WH", 0.0) * std)
         self.code_mean.copy_(mean)
-        self.code_basis.zero_()[:, : len(std)] = axes[:_CODE].T * (
-            std / (std**2 + floor**2) if K("WIENER", 1) else 1 / (std**2 + floor**2).sqrt()
-        )
+        self.code_basis.zero_()[:, : len(std)] = axes[:_CODE].T / scale
         return self
 
     def read_walls(self, walls: Walls, x: Tensor) -> Tensor:
@@ -167,7 +163,7 @@ class BoundaryNO(PositionReader):
             offsets: What :func:`wall_offsets` gives for the points, ``[b, n, 1 + dim]``.
             spectrum: What :meth:`read_walls` gives for each sample.
         """
-        parameters = _mean(x[..., self.case_inputs], quad_weight)
+        parameters = domain_mean(x[..., self.case_inputs], quad_weight)
         code = (spectrum - self.code_mean).to(x.dtype) @ self.code_basis
         code = code * K("CS", 1.0)
         if self.training and K("CN", 0.0):
@@ -185,7 +181,7 @@ class BoundaryNO(PositionReader):
             latent = self.volume(cloud).view(*x.shape[:2], _LATENT)
             local = torch.cat([local, latent], 2)
             if self.head is not None:
-                overall = torch.cat([condition, _mean(latent, quad_weight)], 1)
+                overall = torch.cat([condition, domain_mean(latent, quad_weight)], 1)
 
         size = POINTS if x.is_cpu else GPU_POINTS
         runs = zip(pos.split(size, 1), local.split(size, 1), strict=True)
@@ -266,7 +262,8 @@ class _Modulated(nn.Module):
         return self.inner(torch.addcmul(shift, x, scale))
 
 
-def _mean(x: Tensor, quad_weight: Tensor) -> Tensor:
+def domain_mean(x: Tensor, quad_weight: Tensor) -> Tensor:
+    """From ``[b, n, c]`` and ``[b, n]`` to ``[b, c]``. It is zero for a sample without weight."""
     weight = quad_weight.double()[..., None]
     total, measure = ranks.total((weight * x).sum(1)), ranks.total(weight.sum(1))
     return (total / measure.masked_fill(measure == 0, 1)).to(x.dtype)

@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 from pygno.mesh import surface
 from pygno.mesh.attributes import unit
 from pygno.mesh.nearest import SimplexTree
+from pygno.mesh.walls import mean_normals
 from pygno.ops import ranks
 
 # The cosines along each axis, by the number of coordinates.
@@ -61,7 +62,7 @@ def walls_of(data: Data) -> Walls | None:
     area, middle = _measure(corners.detach())[:, None], corners.detach().mean(1)
     offset = middle - (area * middle).sum(0) / area.sum()
     radius = ((area * offset.square()).sum() / area.sum()).sqrt()
-    offset += radius / 2 * torch.arange(1, 1 + offset.shape[1]).to(offset).sin()
+    offset += radius / 2 * _skew(corners)
     is_reversed = (area * offset * normals.detach().mean(1)).sum() < 0
     return Walls(found.simplices, corners, -normals if is_reversed else normals)
 
@@ -86,7 +87,10 @@ def wall_offsets(walls: Walls, pos: Tensor, wall_spacing: float) -> Tensor:
     tree, pos = SimplexTree(walls.corners), pos.double()
     simplex, barycentric = tree.nearest(pos)
     offset = (barycentric[..., None] * (pos[:, None] - walls.corners[simplex])).sum(1)
-    inward = -unit((barycentric[..., None] * walls.normals[simplex]).sum(1))
+    # Several faces are equally near to a sharp corner, and their numbering must not choose.
+    is_corner = barycentric.amax(1)[:, None, None] > 1 - 1e-9
+    normals = _corner_normals(walls)[simplex].where(is_corner, walls.normals[simplex])
+    inward = -unit((barycentric[..., None] * normals).sum(1))
     distance = offset.norm(dim=1, keepdim=True)
 
     (off_wall,) = (distance[:, 0] > 1e-6 * wall_spacing).nonzero(as_tuple=True)
@@ -117,6 +121,19 @@ def wall_spectrum(walls: Walls, values: Tensor, body: Body) -> Tensor:
     angles = (body.compressed(points[:, :dim]) / _SPAN + 1) * (math.pi / 2)
     runs = zip(angles.split(_CHUNK), integrand.split(_CHUNK), strict=True)
     return torch.stack([_cosines(angle).T @ f for angle, f in runs]).sum(0).flatten()
+
+
+def _corner_normals(walls: Walls) -> Tensor:
+    """The mean of the normals of all corners at one place, ``[s, k, d]``."""
+    places, place = (
+        (walls.corners.detach() * _skew(walls.corners)).sum(2).unique(return_inverse=True)
+    )
+    return mean_normals(walls.corners, walls.normals, place, len(places))[place]
+
+
+def _skew(like: Tensor) -> Tensor:
+    """A fixed direction that lies in no plane of symmetry."""
+    return torch.arange(1, 1 + like.shape[-1]).to(like).sin()
 
 
 def _cosines(angles: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Data
 
-from pygno.calculus.integrals import Measure
 from pygno.models import BoundaryNO
+from pygno.models.boundary import domain_mean
 from pygno.models.walls import Walls, wall_offsets
 from pygno.training.config import Config
 from pygno.training.data.sample import PADDING, Sample
@@ -50,15 +50,17 @@ class Network:
         weight = sample.source_weight * (domain.fill / domain.measure[1])
         if isinstance(self.model, BoundaryNO):
             return self.model.answer(x, pos, weight, sample.offsets, sample.spectrum)
-        is_point = sample.location != PADDING
-        batch = is_point.nonzero()[:, 0]
-        cloud = Data(x[is_point], pos=pos[is_point], quad_weight=weight[is_point])
-        out = self.model(cloud.update({"batch": batch}) if len(x) > 1 else cloud)
+        if len(x) == 1:
+            out = self.model(Data(x[0], pos=pos[0], quad_weight=weight[0]))[None]
+        else:
+            is_point = sample.location != PADDING
+            cloud = Data(x[is_point], pos=pos[is_point], quad_weight=weight[is_point])
+            out = self.model(cloud.update({"batch": is_point.nonzero()[:, 0]}))
+            out = out.new_zeros(*is_point.shape, out.shape[1]).index_put((is_point,), out)
         is_scalar = [f.location == CASE for f in self.schema.targets for _ in range(f.channels)]
-        if any(is_scalar):  # It is the mean of a channel over the domain.
-            mean = Measure(cloud.quad_weight, batch).mean(out).to(out.dtype)
-            out = mean[batch].where(is_point.new_tensor(is_scalar), out)
-        return out.new_zeros(*is_point.shape, out.shape[1]).index_put((is_point,), out)
+        if any(is_scalar):  # It is the mean of its channel over the domain.
+            out = domain_mean(out, weight)[:, None].where(out.new_tensor(is_scalar).bool(), out)
+        return out
 
     def unroll(self, sample: Sample, inputs: Tensor, state: Tensor) -> Tensor:
         """One step for each time of the inputs, ``[b, n, times, c]``."""

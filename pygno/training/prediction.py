@@ -1,6 +1,7 @@
 """From the files of new cases to files of predictions."""
 
 import contextlib
+import copy
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,12 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from torch_geometric.data import Data
 
-from pygno.data import case_field_key
+from pygno.data import PATCH, case_field_key
 from pygno.datasets.listing import mesh_files
 from pygno.io import read, write
 from pygno.io.case_table import Table, read_table, write_table
 from pygno.io.formats import suffix_of
 from pygno.io.openfoam import is_case
+from pygno.mesh.attributes import drop, patch_masks
+from pygno.mesh.cells import cells_of, in_domain, keep_cells, select_cells
 from pygno.training.data.schema import CASE
 from pygno.training.data.study import about, case_name, check_rows, find_table, row_of
 from pygno.training.surrogate import Parameters, Surrogate
@@ -90,9 +93,11 @@ def written_files(
             with about(str(order.path), order.table), _naming_warnings(order.path):
                 row = row_of(order.table, order.name, wanted)
                 meshes = model._predictions(read_for(model, order.path), row, parameters, steps)
+            if order.path.is_dir():
+                meshes[None] = _without_patch_faces(meshes[None])
             for patch, file in order.files.items():
                 file.parent.mkdir(parents=True, exist_ok=True)
-                write(file, _storable(meshes[patch], file))
+                write(file, meshes[patch])
                 yield file
         except ValueError as error:
             faults.append(str(error))
@@ -195,8 +200,12 @@ def _row(mesh: Data, names: list[str]) -> dict[str, float]:
     return row
 
 
-def _storable(mesh: Data, file: Path) -> Data:
-    return mesh
+def _without_patch_faces(mesh: Data) -> Data:
+    """Of a solver's directory, so that the cells are the solver's own. The groups stay."""
+    cells, mesh = cells_of(mesh), copy.copy(mesh)
+    drop(mesh, *(PATCH + name for name in patch_masks(mesh)))
+    inside = in_domain(cells)
+    return keep_cells(mesh, select_cells(cells, inside), inside.nonzero().squeeze(1))
 
 
 @contextlib.contextmanager

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pygno.mesh.attributes import CELLS as CELLS
-from pygno.mesh.attributes import key_of as key_of
 from pygno.mesh.attributes import pos_of
 
 

@@ -7,8 +7,6 @@ from torch_geometric.data import Data
 
 from pygno.mesh.attributes import mask_key, node_mask, pos_of
 from pygno.mesh.cells import cells_of, in_domain, per_cell
-from pygno.mesh.cells import dim_of as dim_of
-from pygno.mesh.cells import domain_of as domain_of
 from pygno.quadrature.centers import cell_centers
 from pygno.transforms.transform import Box, check_box
 

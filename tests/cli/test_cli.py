@@ -108,8 +108,7 @@ def test_a_format_that_needs_a_missing_program_is_one_line(run, square, monkeypa
 
 
 def test_demo_gives_four_verdicts_a_surrogate_and_their_plots(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(demo_training, "_SAMPLES", 3)
-    monkeypatch.setattr(demo_training, "_FINE", 1000)
+    monkeypatch.setattr(demo_training, "_CASES", 3)
     result = run("demo", "--train", "--max-seconds", 0.2)
     assert result.status == 0
     rows = [" ".join(line.split()) for line in result.out.splitlines()]
@@ -119,7 +118,7 @@ def test_demo_gives_four_verdicts_a_surrogate_and_their_plots(run, tmp_path, mon
         "unweighted mean density-dependent",
         "nearest neighbours collapses",
         "The smallest of these radii",
-        "On a new problem it is",
+        "On a new airfoil",
     ):
         assert any(row.startswith(start) for row in rows)
     assert {path.name for path in tmp_path.iterdir()} == {"refinement.png", "surrogate.png"}

@@ -75,7 +75,7 @@ def test_predict_keeps_the_format(run, suffix):
 def test_a_format_without_fields_gives_a_vtu_file(run):
     run("train", "data", "--inputs", "boundary_distance", "--targets", "a", "--out", "shape", *TINY)
     pygno.write("part.off", pygno.from_cells(averaging(0).pos, averaging(0).cells()))
-    assert "cannot take the fields" in run("predict", "shape", "part.off", "--out", "out").out
+    assert run("predict", "shape", "part.off", "--out", "out").out == "Saved out/part.vtu\n"
     assert read("out/part.vtu").a_pred.shape == (49,)
 
 
@@ -98,7 +98,7 @@ def test_predict_names_the_file_of_a_warning_or_a_fault_and_does_the_rest(run):
         (["predict", "run", "data/case 0.vtu", "case 0.vtu", "--out", "o"], "the prediction for"),
         (["predict", "run", "data/case 0.vtu", "--out", "o", "--steps", "2"], "no time steps"),
         (["predict", "run", "case 0.vtu", "--out", "data"], "no earlier prediction"),
-        (["train", "data", "--out", "o", *TRAIN, "--option", "skip=no"], "skip must be"),
+        (["train", "data", "--out", "o", *TRAIN, "--option", "depth=no"], "depth must be"),
         (["predict", "data", "data/case 0.vtu", "--out", "o"], "is no run"),
         (["train", "data", "--out", "run", *TRAIN], "--resume"),
         (["train", "data", "--out", "o", *TRAIN, "--option", "wide"], "NAME=VALUE"),

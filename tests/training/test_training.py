@@ -57,23 +57,32 @@ def test_a_surrogate_takes_fields_or_x_batches_and_queries(trained):
     model, (first, second) = trained[0], SAMPLES[:2]
     out = model(Batch.from_data_list([first, second]))
     torch.testing.assert_close(out, torch.cat([model(first), model(second)]), rtol=1e-5, atol=1e-5)
-    plain = Data(first.a[:, None], pos=first.pos, quad_weight=first.quad_weight)
+    plain = Data(first.a[:, None], pos=first.pos, quad_weight=first.quad_weight, face=first.face)
     assert torch.equal(model(plain), model(first))
     stale = first.clone().update({"x": 0 * plain.x})
     assert all(torch.equal(model.predict(d).u_pred, model(first)[:, 0]) for d in (plain, stale))
     between = torch.tensor([[0.31, 0.52], [0.7, 0.2]]).double()
     exact = first.u[0] + (first.u[-1] - first.u[0]) * between[:, :1]
     torch.testing.assert_close(model(first, between), exact, rtol=0.08, atol=0)
-    torch.testing.assert_close(model(first, torch.tensor([[5.0, 5.0]]).double()), model(first)[-1:])
+    torch.testing.assert_close(model(first, first.pos), model(first), rtol=1e-5, atol=1e-5)
+    del plain.face
+    with pytest.raises(ValueError, match="a cloud has none"):
+        model(plain)
 
 
-def test_a_surrogate_converges_and_obeys_the_law_of_splitting(trained):
-    model, data = trained[0], T.SelectFields("a")(averaging(60))
-    pygno.testing.assert_converges(model, box("triangle", 8, jitter=0.3), levels=2)
-    index = torch.cat([torch.arange(49), torch.arange(0, 49, 3)])
+def test_any_other_model_is_interpolated_and_takes_clouds(tmp_path):
+    model, data = train(SAMPLES[:4], tmp_path, model="multiscale"), SAMPLES[0]
+    out, ends = model(data), data.face[:2, 0]
+    queries = torch.stack([data.pos[ends].mean(0), torch.tensor([5.0, 5.0])])
+    torch.testing.assert_close(model(data, queries), torch.stack([out[ends].mean(0), out[-1]]))
+    index = torch.cat([torch.arange(36), torch.arange(0, 36, 3)])
     halved = (data.quad_weight / index.bincount())[index]
-    split = Data(data.x[index], pos=data.pos[index], quad_weight=halved)
-    torch.testing.assert_close(model(split), model(data)[index], rtol=1e-5, atol=1e-5)
+    split = Data(data.a[index, None], pos=data.pos[index], quad_weight=halved)
+    torch.testing.assert_close(model(split), out[index], rtol=1e-5, atol=1e-5)
+
+
+def test_a_surrogate_converges(trained):
+    pygno.testing.assert_converges(trained[0], box("triangle", 8, jitter=0.3), levels=2)
 
 
 def moved(data):
@@ -191,7 +200,7 @@ def test_a_curriculum_grows_to_max_points_and_the_rate_falls_to_zero(tmp_path):
     settings = {"curriculum": True, "max_points": 32, "max_steps": 40, "learning_rate": 0.01}
     train(SAMPLES[:4], tmp_path, trainer=watch, **settings)
     points, rates = zip(*seen, strict=True)
-    assert (points[0], points[10], *{*points[20:]}) == (2 * 8, 2 * 16, 2 * 32)
+    assert (points[0], points[10], *{*map(int, points[20:])}) == (2 * 8, 2 * 16, 2 * 32)
     assert (rates[0], rates[-1]) == pytest.approx((0.01 / 30, 0.01 / 40 / 0.8))
 
 
@@ -222,7 +231,7 @@ def test_a_rollout_learns_the_decay_and_its_checkpointed_gradient_is_right(tmp_p
     start.u = start.u[:, 0].clone().requires_grad_()
     rolled, state = model.rollout(start, 3), start.u[:, None]
     for _ in range(3):
-        state = model(Data(state, pos=start.pos, quad_weight=start.quad_weight))
+        state = model(Data(state, pos=start.pos, quad_weight=start.quad_weight, face=start.face))
     torch.testing.assert_close(rolled[:, 2], state)
     torch.testing.assert_close(model.predict(start, steps=3).u_pred, state[:, 0])
     leaves = [start.u, *model.parameters()]
