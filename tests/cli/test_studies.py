@@ -106,7 +106,7 @@ def no_patch():
     [
         (never_ran, "run 1: it has no results, so it never ran"),
         (no_field, "run 1: data has no field 'U'"),
-        (no_patch, "run 1: it has no patch 'wall'. Its patches are ['far']"),
+        (no_patch, "run 1: data has no patch 'wall'. Its patches are ['far']"),
         (lambda: shutil.rmtree("runs/run 1/constant"), "run 1"),
         (lambda: shutil.rmtree("runs/run 1"), "rows for 'run 1', but there is no such case"),
         (lambda: write_table("runs/cases.csv", ROWS[1:]), "no row for the case(s) 'run 0'"),
