@@ -56,7 +56,7 @@ gpu-check: install
 
 benchmark: install $(VENV)/.extensions
 	$(INSTALL) --group benchmark
-	for name in speed size attention laplacian meshes; do $(VENV)/bin/python benchmarks/$$name.py || exit; done
+	for name in speed size steps attention laplacian meshes; do $(VENV)/bin/python benchmarks/$$name.py || exit; done
 	$(VENV)/bin/python benchmarks/resolution.py
 
 experiment: install

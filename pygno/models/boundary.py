@@ -12,7 +12,7 @@ from pygno.models.call import input_of, samples_of, sources_of
 from pygno.models.multiscale import MultiScaleGNO
 from pygno.models.pieces import GPU_POINTS, POINTS
 from pygno.models.walls import MODES, Body, Walls, at_corners, wall_offsets, wall_spectrum, walls_of
-from pygno.nn import Interpolate, SinusoidalEncoding
+from pygno.nn import Interpolate
 from pygno.nn.field import PositionReader, perceptron
 from pygno.nn.layer import check_choice, check_count, check_positive, reset_children
 from pygno.ops import ranks

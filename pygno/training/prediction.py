@@ -192,7 +192,7 @@ def _earlier_rows(file: Path) -> dict[str, dict[str, Any]]:
 
 def _row(mesh: Data, names: list[str]) -> dict[str, float]:
     """A vector takes a column for each component."""
-    row = {}
+    row: dict[str, float] = {}
     for name in names:
         values = mesh[case_field_key(f"{name}_pred")].flatten().tolist()
         ends = [""] if len(values) == 1 else [f"_{k}" for k in range(len(values))]

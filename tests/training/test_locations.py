@@ -155,7 +155,7 @@ def test_the_wall_pressure_and_lift_of_unseen_airfoils_on_finer_meshes(tmp_path)
     low, high = torch.tensor(json.loads((tmp_path / "config.json").read_text())["options"]["body"])
     assert (high - low)[0].item() == pytest.approx(1, abs=0.01)  # the chord, not the far field
     errors = evaluate(model, Airfoils(4, 64, seed=1)).errors
-    assert sum(errors["wall/pressure"]) / 4 < 0.2
+    assert sum(errors["wall/pressure"]) / 4 < 0.2  # The mean curve is over 60 % off.
     assert sum(errors["CL"]) / 4 < 0.03
 
 

@@ -44,4 +44,4 @@ def _pool(rounds: Sample, points: list[int]) -> Sample:
     draws = math.ceil(repeats * max(passes)) if passes else 1
     parts = [drawn(rounds.rows(slice(k, k + 1)), points, draws) for k in range(len(rounds.pos))]
     *at_points, _ = zip(*parts, strict=True)
-    return Sample(*map(torch.cat, at_points), rounds.spectrum[:1])
+    return Sample._make([*map(torch.cat, at_points), rounds.spectrum[:1]])

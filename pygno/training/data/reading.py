@@ -66,7 +66,7 @@ class Reading:
 
 def read_study(study: Study, request: Request, store: Store, report: Report) -> Reading:
     """Raises one error for all faulty cases. Cases are flattened only if all of them can be."""
-    dim = request.schema and request.schema.dim
+    dim = request.schema.dim if request.schema else None
     try:
         return _read(study, request, dim, store, report)
     except Solid:

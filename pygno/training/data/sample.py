@@ -46,8 +46,8 @@ class Sample(NamedTuple):
 
     def take(self, index: Tensor, factor: Tensor) -> "Sample":
         """From one row, a row for each of ``index``. Weights grow by ``factor``."""
-        *at_points, spectrum = (part[0] for part in self)
-        taken = Sample(*(part[index] for part in at_points), spectrum.expand(len(index), -1))
+        at_points = [part[0][index] for part in self[:-1]]
+        taken = Sample._make([*at_points, self.spectrum[0].expand(len(index), -1)])
         return taken._replace(weight=taken.weight * factor, importance=taken.importance * factor)
 
 
@@ -70,21 +70,20 @@ def joined(parts: Sequence[Sample]) -> Sample:
     if len(parts) == 1:
         return parts[0]
     *at_points, spectra = zip(*parts, strict=True)
-    return Sample(*(torch.cat(column, 1) for column in at_points), spectra[0])
+    return Sample._make([*(torch.cat(column, 1) for column in at_points), spectra[0]])
 
 
 def collated(samples: Sequence[Sample]) -> Sample:
     """One row of each sample. Short ones are padded with their first point, without weight."""
     *at_points, spectra = ([part[0] for part in column] for column in zip(*samples, strict=True))
     location = pad_sequence(at_points[0], True, PADDING)
-    batch = Sample(
-        location, *(pad_sequence(column, True) for column in at_points[1:]), torch.stack(spectra)
-    )
+    padded = [pad_sequence(column, True) for column in at_points[1:]]
+    batch = Sample._make([location, *padded, torch.stack(spectra)])
     return batch._replace(pos=batch.pos.where(location[..., None] != PADDING, batch.pos[:, :1]))
 
 
 def target_weights(sample: Sample, weight: Tensor, schema: Schema) -> Tensor:
-    """For each target, the share of ``weight`` that each point has on its location, ``[b, n, f]``."""
+    """Each point's fraction of the ``weight`` on each target's location, ``[b, n, targets]``."""
     own = [schema.locations.index(field.location) for field in schema.targets]
     weight = weight[..., None] * (sample.location[..., None] == sample.location.new_tensor(own))
     return weight / weight.sum(1, keepdim=True)

@@ -128,7 +128,7 @@ def train(
     request = Request(
         input_names,
         target_names,
-        stored and stored.schema,
+        stored.schema if stored else None,
         rollout or 1,
         presets.importance_power(name),
         given.get("max_points", 0),
@@ -139,7 +139,7 @@ def train(
 
     with torch.random.fork_rng([]), contextlib.closing(Store(folder)) as store:
         torch.default_generator.manual_seed(request.seed)
-        study = Study(data, table, rollout is not None, stored and stored.schema.dim)
+        study = Study(data, table, rollout is not None, stored.schema.dim if stored else None)
         with contextlib.closing(Store(folder)) as rounds:
             reading = read_study(study, request, rounds, report)
             if stored is not None:
