@@ -12,6 +12,7 @@ from pygno.mesh.attributes import node_mask, patch_masks, pos_of
 from pygno.mesh.cells import (
     cell_dims,
     cells_of,
+    components,
     concatenate,
     first_copy,
     in_domain,
@@ -20,8 +21,9 @@ from pygno.mesh.cells import (
     select_cells,
     used_nodes,
 )
+from pygno.mesh.covering import Covering, covering
 from pygno.mesh.orientation import outward
-from pygno.mesh.seams import touching_sides, welded
+from pygno.mesh.seams import matching_nodes, touching_sides
 from pygno.mesh.sides import exposed_sides, owners, simplices_of
 
 
@@ -48,8 +50,8 @@ class Sides(NamedTuple):
 class Boundary:
     """The boundary of one mesh. Each part of it is found when it is first asked for.
 
-    A side that belongs to one cell only is a wall, unless it is a seam: it lies on such a side
-    of another connected piece, and neither is in a patch.
+    A side that belongs to one cell only is a wall, unless it is a seam: such sides of other
+    cells cover it, and none of them is in a patch, or the lip of a slit or cusp.
     """
 
     def __init__(self, data: Data) -> None:
@@ -66,23 +68,30 @@ class Boundary:
     @cached_property
     def is_seam(self) -> Tensor:
         """Which of the sides that belong to one cell are seams."""
-        first = self._touching[0]
-        if (first < 0).all():
-            return first >= 0
-        is_named = torch.zeros_like(first, dtype=torch.bool)
+        first, cover = self._touching[0], self._covering
+        is_unmatched = first < 0
+        is_seam = self._is_inside.clone()
+        if not is_seam.any():
+            return is_seam
+        is_named = torch.zeros_like(is_seam)
         for faces in patch_masks(self.data).values():
             is_named |= _find(self._exposed, select_cells(self.cells, faces)) >= 0
         for nodes in self._node_patches.values():
             is_named |= per_cell(self._exposed, nodes, torch.all)
-        return (first >= 0) & ~torch.isin(first, first[is_named])
+        pairs = is_unmatched.nonzero().squeeze(1)[cover.pairs]
+        is_seam[pairs[:, is_named[pairs].any(0)]] = False
+        return is_seam & (is_unmatched | ~torch.isin(first, first[is_named]))
 
     @cached_property
     def weld(self) -> Tensor:
         """For each node, the lowest of its copies across the seams, ``[n]``."""
-        first, place = self._touching
+        (first, place), cover = self._touching, self._covering
         if not self.is_seam.any():
             return torch.arange(len(place), device=place.device)
-        return welded(select_cells(self._exposed, self.is_seam), first[self.is_seam], place)
+        is_matched = self.is_seam & (first >= 0)
+        matched = matching_nodes(select_cells(self._exposed, is_matched), first[is_matched], place)
+        is_joined = self.is_seam[first < 0][cover.pairs].any(0)[cover.pair_of_copy]
+        return components(len(place), *torch.cat([matched, cover.copies[:, is_joined]], 1))
 
     @cached_property
     def patches(self) -> dict[str, Sides]:
@@ -120,7 +129,11 @@ class Boundary:
     def outward(self, sides: Sides, owner: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The simplices of a solid's sides, the side of each, and the sign that turns it out."""
         simplices, side = simplices_of(sides.cells, self.pos)
-        return simplices, side, outward(simplices, owner[side], self.cells, self.pos)
+        # Where a side is partly covered, walls meet that do not continue each other.
+        is_covered = self.is_seam & (self._touching[0] < 0)
+        seams = select_cells(self._exposed, is_covered)
+        apart = used_nodes(seams, len(self.pos))
+        return simplices, side, outward(simplices, owner[side], self.cells, self.pos, apart)
 
     @cached_property
     def _exposed(self) -> Cells:
@@ -129,6 +142,17 @@ class Boundary:
     @cached_property
     def _touching(self) -> tuple[Tensor, Tensor]:
         return touching_sides(self._exposed, self.cells, self.pos)
+
+    @cached_property
+    def _covering(self) -> Covering:
+        """Of the sides that match none. The others are found far faster by their nodes."""
+        return covering(select_cells(self._exposed, self._touching[0] < 0), self.cells, self.pos)
+
+    @cached_property
+    def _is_inside(self) -> Tensor:
+        """Which exposed sides are seams if no patch says otherwise."""
+        is_matched = self._touching[0] >= 0
+        return is_matched.masked_scatter(~is_matched, self._covering.is_covered)
 
     @cached_property
     def _node_patches(self) -> dict[str, Tensor]:
@@ -146,8 +170,8 @@ class Boundary:
             return False
         if torch.equal(used_nodes(whole, len(nodes)), nodes):
             return True
-        first, place = self._touching
-        outside = used_nodes(renumbered(select_cells(self._exposed, first < 0), place), len(nodes))
+        place, outer = self._touching[1], select_cells(self._exposed, ~self._is_inside)
+        outside = used_nodes(renumbered(outer, place), len(nodes))
         return not outside[place[whole.nodes]].all()
 
     def _with_rows(self, sides: Cells) -> Sides:

@@ -115,9 +115,11 @@ def select_cells(cells: Cells, mask: Tensor) -> Cells:
     """The cells under a mask ``[m]``, on the same nodes."""
     if mask.all():
         return cells
-    return Cells(
-        cells.nodes[mask.repeat_interleave(cells.size)], cells.size[mask], cells.kind[mask]
-    )
+    (rows,) = mask.nonzero(as_tuple=True)
+    size = cells.size[rows]
+    shift = (cells.size.cumsum(0)[rows] - size.cumsum(0)).repeat_interleave(size)
+    nodes = cells.nodes[shift + torch.arange(len(shift), device=shift.device)]
+    return Cells(nodes, size, cells.kind[rows])
 
 
 def per_cell(cells: Cells, mask: Tensor, reduce: Callable[..., Tensor]) -> Tensor:

@@ -18,8 +18,11 @@ class OneSided(ValueError):
     """A surface that cannot be oriented."""
 
 
-def outward(simplices: Tensor, owner: Tensor, cells: Cells, pos: Tensor) -> Tensor:
-    """The signs that turn simplices on the boundary of a solid away from their cells."""
+def outward(simplices: Tensor, owner: Tensor, cells: Cells, pos: Tensor, apart: Tensor) -> Tensor:
+    """The signs that turn simplices on the boundary of a solid away from their cells.
+
+    Simplices of different cells need not face the same way across the nodes in the mask ``apart``.
+    """
     pos = pos.detach().double()
     is_owner = torch.zeros_like(cells.size, dtype=torch.bool).index_fill(0, owner, True)
     index, size, kind = select_cells(cells, is_owner)
@@ -27,7 +30,8 @@ def outward(simplices: Tensor, owner: Tensor, cells: Cells, pos: Tensor) -> Tens
     corners, inside = pos[simplices], centers[is_owner.cumsum(0)[owner] - 1]
     vote = (area_vectors(corners) * (corners.mean(1) - inside)).sum(1)
     # Only a notched cell misleads, and its neighbours outvote it.
-    return oriented(simplices, vote)
+    own = (owner[:, None] + 1) * len(pos) + simplices
+    return oriented(own.where(apart[simplices], simplices).unique(return_inverse=True)[1], vote)
 
 
 def facing(simplices: Tensor, pos: Tensor) -> Tensor:

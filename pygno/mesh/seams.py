@@ -62,11 +62,17 @@ def touching_sides(sides: Cells, cells: Cells, pos: Tensor) -> tuple[Tensor, Ten
         ``[s]``; and for each node the lowest at its place, ``[n]``.
     """
     n, domain = len(pos), select_cells(cells, in_domain(cells))
-    piece = pieces_of(domain, n)[first_nodes(sides)]
-    if (piece == piece[:1]).all():
-        return torch.full_like(sides.size, -1), torch.arange(n, device=pos.device)
+    none, own = torch.full_like(sides.size, -1), torch.arange(n, device=pos.device)
+    # The sides alone settle most meshes, at far less cost than the pieces of the whole domain.
+    if len(pieces_of(sides, n)[first_nodes(sides)].unique()) < 2:
+        return none, own
     with_edges = sides if cell_dims(sides).any() else domain
     place = coincident(pos, with_edges.nodes, with_edges.size)
+    if torch.equal(place, own):
+        return none, own
+    piece = pieces_of(domain, n)[first_nodes(sides)]
+    if (piece == piece[:1]).all():
+        return none, own
     first = first_copy(renumbered(sides, place))
     touches = piece != piece[first]
     if touches.any():  # A piece that lies over another, cell upon cell, does not continue it.
@@ -77,12 +83,11 @@ def touching_sides(sides: Cells, cells: Cells, pos: Tensor) -> tuple[Tensor, Ten
     return first.where(first[touches].bincount(minlength=len(first))[first] > 0, -1), place
 
 
-def welded(seams: Cells, first: Tensor, place: Tensor) -> Tensor:
-    """For each node, the lowest of its copies across the seams, ``[n]``.
+def matching_nodes(seams: Cells, first: Tensor, place: Tensor) -> Tensor:
+    """Pairs of nodes ``[2, p]`` that are copies of each other across sides that match.
 
-    Copies on the two lips of a slit stay apart, though they are at one ``place``.
+    Copies on the two lips of a slit are no pair, though they are at one ``place``.
     """
-    n = len(place)
-    key, order = (first.repeat_interleave(seams.size) * n + place[seams.nodes]).sort()
-    nodes, same = seams.nodes[order], key.diff() == 0
-    return components(n, nodes[:-1][same], nodes[1:][same])
+    key, order = (first.repeat_interleave(seams.size) * len(place) + place[seams.nodes]).sort()
+    nodes = seams.nodes[order]
+    return torch.stack([nodes[:-1], nodes[1:]])[:, key.diff() == 0]

@@ -18,6 +18,8 @@ from pygno.quadrature.inputs import as_cells
 from pygno.quadrature.linear import CHAINS, as_blocks, linear_cells, surface_triangles
 from pygno.quadrature.polyhedra import polyhedron_faces
 
+# Cells whose sides are hashed in one pass, so that their salt stays in the cache.
+_CHUNK = 1 << 13
 # The corners of each side, which faces out of a cell of positive orientation.
 _FACETS = {
     "line": "0 1",
@@ -151,23 +153,37 @@ def _unpaired(domain: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
     n = max(int(index.max()) for index in domain.values()) + 1
     salt = np.random.default_rng(0).integers(1 << 64, size=n, dtype=np.uint64)
 
-    def every_side() -> Iterator[tuple[str, Tensor]]:
-        for name, index in domain.items():
-            yield from all_sides(ELEMENTS[name], index)
-
-    keys = [np.einsum("sk->s", salt[sides.cpu().numpy()]) for _, sides in every_side()]
-    ordered = np.concatenate(keys)
+    hashed = [part for name, index in domain.items() for part in _hashed(name, index, salt)]
+    ordered = np.concatenate([key for *_, key in hashed])
     ordered.sort()
     is_new = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]])
     single = ordered[is_new[:-1] & is_new[1:]]
     # A table of the hashes' low bits rules out most sides faster than a search would.
-    low_bits = np.uint64((1 << (8 * len(single)).bit_length()) - 1)
+    low_bits = np.uint64((1 << (32 * len(single)).bit_length()) - 1)
     may_be_single = np.zeros(int(low_bits) + 1, bool)
     may_be_single[single & low_bits] = True
-    for (kind, sides), key in zip(every_side(), keys, strict=True):
-        rows = np.flatnonzero(may_be_single[key & low_bits])
+    for kind, index, columns, key in hashed:
+        rows = np.flatnonzero(may_be_single.take((key & low_bits).view(np.int64)))
         found = single.take(single.searchsorted(key[rows]), mode="clip")
-        yield kind, sides[torch.from_numpy(rows[found == key[rows]])]
+        yield kind, index[torch.from_numpy(rows[found == key[rows]])][:, columns]
+
+
+def _hashed(
+    name: str, index: Tensor, salt: np.ndarray
+) -> Iterator[tuple[str, Tensor, np.ndarray, np.ndarray]]:
+    """Kinds of sides, the rows and columns that hold their nodes, and the sums of their salt."""
+    if ELEMENTS[name].is_free:
+        for kind, sides in all_sides(ELEMENTS[name], index):
+            yield kind, sides, np.arange(sides.size(1)), salt[sides.cpu().numpy()].sum(1)
+        return
+    facets, nodes = _facets(ELEMENTS[name]), index.cpu().numpy()
+    keys = np.zeros((len(facets), len(nodes)), np.uint64)
+    for start in range(0, len(nodes), _CHUNK):
+        salted = salt.take(nodes[start : start + _CHUNK].T)
+        for key, (_, columns) in zip(keys, facets, strict=True):
+            key[start : start + _CHUNK] = salted[columns].sum(0)
+    for key, (kind, columns) in zip(keys, facets, strict=True):
+        yield kind, index, columns, key
 
 
 def _incidence(cells: Cells, n: int) -> csr_array:
