@@ -17,7 +17,7 @@ from pygno.mesh.cells import (
     pieces_of,
     select_cells,
 )
-from pygno.mesh.nearest import SimplexTree
+from pygno.mesh.nearest import SimplexTree, nearest_point
 from pygno.mesh.orientation import OneSided, oriented
 from pygno.mesh.seams import tolerance
 from pygno.mesh.sides import area_vectors, owners, simplices_of
@@ -49,10 +49,12 @@ class Covering(NamedTuple):
 
 
 class _Facets(NamedTuple):
-    """The flat simplices of sides. All but ``nodes`` and ``corners`` describe the whole side.
+    """The flat simplices of sides.
 
     Attributes:
-        normal: The direction out of the side's cell.
+        edges: The lengths of their edges.
+        side: The side that each lies in.
+        normal: The direction of that side, out of its cell.
         rounding: How far rounding may have moved the side from one that it lay on.
         thickness: Of its cell, along the normal.
         warp: How far a curved or twisted side may be from its simplices.
@@ -60,6 +62,7 @@ class _Facets(NamedTuple):
 
     nodes: Tensor
     corners: Tensor
+    edges: Tensor
     side: Tensor
     normal: Tensor
     rounding: Tensor
@@ -71,9 +74,6 @@ class _Facets(NamedTuple):
         thickness = self.thickness[one].minimum(self.thickness[other])
         return self.rounding[one].maximum(self.rounding[other]).minimum(_OF_CELL * thickness)
 
-    def edges(self, rows: Tensor) -> Tensor:
-        return (self.corners[rows] - self.corners[rows].roll(1, 1)).norm(dim=2)
-
 
 def covering(sides: Cells, cells: Cells, pos: Tensor) -> Covering:
     """Finds the exposed sides of a mesh on which others lie that face the opposite way.
@@ -81,16 +81,15 @@ def covering(sides: Cells, cells: Cells, pos: Tensor) -> Covering:
     Two such sides are the lips of a slit if one connected piece has a node of its own for each
     at one place, and those of a cusp if a gap opens between them. Lips do not count as covered.
     """
-    no_pairs = sides.size.new_empty(2, 0)
-    nothing = Covering(torch.zeros_like(sides.size, dtype=torch.bool), *[no_pairs] * 2, no_pairs[0])
+    empty = sides.size.new_empty(2, 0)
+    nothing = Covering(torch.zeros_like(sides.size, dtype=torch.bool), empty, empty, empty[0])
     if pos.size(1) > 3 or not cell_dims(sides).any():
         return nothing
     facets = _facets(sides, cells, pos)
-    if not len(one := _suspects(facets)):
+    one, points = _probe_points(facets)
+    if not len(one):
         return nothing
 
-    probes = _probes(facets.nodes.size(1)).to(pos)
-    points, one = (probes @ facets.corners[one]).flatten(0, 1), one.repeat_interleave(len(probes))
     other, offset = _opposite(facets, one, points)
     gap, allowed = offset.norm(dim=1), facets.tolerance(one, other)
     warp = facets.warp[one] + facets.warp[other]
@@ -99,7 +98,7 @@ def covering(sides: Cells, cells: Cells, pos: Tensor) -> Covering:
     touches = gap <= allowed + _pinned_warp(facets, sides, pairs, copies, pair)[facets.side[one]]
     is_covered = _any(facets.side[one], sides) & ~_any(facets.side[one[~touches]], sides)
 
-    widest = (_OPENING * allowed).minimum(_OF_CELL * facets.edges(one).amax(1))
+    widest = (_OPENING * allowed).minimum(_OF_CELL * facets.edges.amax(1)[one])
     is_ahead = (offset * facets.normal[one]).sum(1) > _PARALLEL * gap
     opening = facets.side[one[~touches & is_ahead & (gap <= widest)]]
     pairs, copies, pair = _copies(facets, one[touches], other[touches])
@@ -134,13 +133,14 @@ def _facets(sides: Cells, cells: Cells, pos: Tensor) -> _Facets:
 
     rounding = tolerance(pos, sides.nodes, sides.size)[nodes].amin(1)
     # The search for the nearest point loses up to half its digits on a sliver.
-    rounding = rounding.maximum(1e-8 * (corners - corners[:, :1]).norm(dim=2).amax(1))
+    edges = (corners - corners.roll(1, 1)).norm(dim=2)
+    rounding = rounding.maximum(1e-8 * edges.amax(1))
     # The values tell, and not the dtype, since a cast to float64 does not undo the rounding.
     if torch.equal(corners.float().double(), corners):
         rounding = rounding.maximum(
             2 * torch.finfo(torch.float32).eps * corners.norm(dim=2).amax(1)
         )
-    return _Facets(nodes, corners, side, normal[side], rounding, thickness[side], warp[side])
+    return _Facets(nodes, corners, edges, side, normal[side], rounding, thickness[side], warp[side])
 
 
 def _outward(nodes: Tensor, corners: Tensor, inside: Tensor) -> Tensor:
@@ -157,12 +157,23 @@ def _outward(nodes: Tensor, corners: Tensor, inside: Tensor) -> Tensor:
         return area * vote.sign()[:, None]
 
 
-def _suspects(facets: _Facets) -> Tensor:
-    """The simplices of the sides that have another side close to the middle of one."""
-    one = torch.arange(len(facets.side), device=facets.side.device)
-    other, offset = _opposite(facets, one, facets.corners.mean(1))
-    reach = _OPENING * facets.tolerance(one, other) + facets.warp + facets.warp[other]
-    return one[torch.isin(facets.side, facets.side[offset.norm(dim=1) <= reach])]
+def _probe_points(facets: _Facets) -> tuple[Tensor, Tensor]:
+    """Simplices and points on them, for the sides that have another close to the middle of one."""
+    one, middle = torch.arange(len(facets.side), device=facets.side.device), facets.corners.mean(1)
+    other, offset = _opposite(facets, one, middle)
+    allowed = facets.tolerance(one, other)
+    is_near = offset.norm(dim=1) <= _OPENING * allowed + facets.warp + facets.warp[other]
+
+    # A simplex whose corners are all on one other lies within it, so one point is enough.
+    (rows,) = torch.where(is_near)
+    for corner in facets.corners.unbind(1):
+        across = facets.corners[other[rows]] - corner[rows, None]
+        barycentric = nearest_point(torch.zeros_like(corner[rows]), across)
+        rows = rows[(barycentric[..., None] * across).sum(1).norm(dim=1) <= allowed[rows]]
+    rest = one[torch.isin(facets.side, facets.side[is_near]).index_fill(0, rows, False)]
+    probes = _probes(facets.nodes.size(1)).to(middle)
+    points = torch.cat([middle[rows], (probes @ facets.corners[rest]).flatten(0, 1)])
+    return torch.cat([rows, rest.repeat_interleave(len(probes))]), points
 
 
 def _probes(k: int) -> Tensor:
@@ -211,7 +222,7 @@ def _copies(facets: _Facets, one: Tensor, other: Tensor) -> tuple[Tensor, Tensor
     # A point near an edge may have found a side that leaves that edge at an angle.
     key = key[(facets.normal[key // s] * facets.normal[key % s]).sum(1) < -_PARALLEL]
     one, other = key // s, key % s
-    edge = facets.edges(one).minimum(facets.edges(other)).amin(1)
+    edge = facets.edges[one].minimum(facets.edges[other]).amin(1)
     allowed = facets.tolerance(one, other).minimum(_OF_CELL * edge)
     distance = (facets.corners[one, :, None] - facets.corners[other, None]).norm(dim=3)
     pair, i, j = torch.where(distance <= allowed[:, None, None])
