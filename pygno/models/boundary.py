@@ -1,7 +1,6 @@
 """An operator that reads the walls and the parameters of a case, and answers at any point."""
 
 import math
-import os
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -14,26 +13,50 @@ from pygno.models.pieces import GPU_POINTS, POINTS
 from pygno.models.walls import MODES, Body, Walls, at_corners, wall_offsets, wall_spectrum, walls_of
 from pygno.nn import Interpolate
 from pygno.nn.field import PositionReader, perceptron
-from pygno.nn.layer import check_choice, check_count, check_positive, reset_children
+from pygno.nn.layer import check_choice, check_positive, reset_children
 from pygno.ops import ranks
 from pygno.ops.geometry import Period
-from pygno.transforms.transform import Box, check_box
+from pygno.transforms.transform import Box, check_box, check_count
 
-
-def K(name, default):
-    return type(default)(os.environ.get(name, default))
-
-
-_CODE = K("CODE", 32)  # principal components of the walls' spectrum
-_CONDITION = K("COND", 48)
+_CONDITION = 24  # width of the vector that stands for a whole case
 _LATENT = 32  # channels of the volume encoder
 # Variations of the spectrum below this come from the mesh as much as from the shape.
-_NOISE = K("NOISE", 0.3)
-_THINNEST = K("THIN", 0.25)  # side of the body's box, over its longest
+_NOISE = 0.3
+_THINNEST = 0.25  # side of the body's box, over its longest
 
 
 class BoundaryNO(PositionReader):
-    """DOC"""
+    r"""A neural field that is conditioned on a case's walls and parameters. The default model.
+
+    The answer at :math:`y` is :math:`N(y, d(y), v(y);\, c, p)`, for a residual MLP :math:`N` whose
+    blocks are scaled and shifted by :math:`c` and :math:`p`:
+
+    - :math:`d` is the distance and direction from the walls, and the point of the wall there.
+    - :math:`c`, the shape code, holds the principal components of the walls' spectrum: the
+      integrals of 1, the normal and the wall inputs against cosines. :meth:`fit` finds them.
+    - :math:`p` holds the parameters of the case.
+    - :math:`v` is the output of a :class:`MultiScaleGNO` on the other inputs, the fields. Without
+      fields there is none, and an answer depends on neither the inner nodes nor the other queries.
+
+    The walls of a surface or a curve are its own cells.
+
+    Args:
+        in_channels: The width of ``data.x``. With 0, only the geometry is read.
+        out_channels: Of the output.
+        dim: The number of coordinates. The defaults suit the unit box.
+        channels: The hidden width.
+        depth: The residual blocks.
+        walls: Whether to read the walls. A cloud or a periodic domain has none.
+        components: The length of the shape code. With 0, the spectrum is not read.
+        body: The lower and upper corners of the box around what matters, such as a wing in its
+            far field. Coordinates are nearly linear within it, and logarithmic outside.
+        wall_spacing: The thinnest layer at a wall that the model is to resolve.
+        case_inputs: The columns of ``data.x`` that are parameters. Only their mean is read.
+        wall_inputs: The columns that are read on the walls alone, such as a load or a patch's mask.
+        case_outputs: The columns of the output that have one value for a whole case, such as lift.
+        cell_size, levels, modes, size, hidden: Of the :class:`MultiScaleGNO`.
+        period, encoding: As in :class:`TransformerNO`.
+    """
 
     code_mean: Tensor
     code_basis: Tensor
@@ -44,9 +67,10 @@ class BoundaryNO(PositionReader):
         out_channels: int,
         dim: int,
         *,
-        channels: int = 96,
+        channels: int = 64,
         depth: int = 4,
         walls: bool = True,
+        components: int = 32,
         body: Box = (0.0, 1.0),
         wall_spacing: float = 0.01,
         case_inputs: Sequence[int] = (),
@@ -61,13 +85,14 @@ class BoundaryNO(PositionReader):
         encoding: nn.Module | None = None,
     ) -> None:
         super().__init__(dim, period, encoding)
-        self.in_channels = 0 if in_channels == 0 else check_count(in_channels, "in_channels")
+        self.in_channels = check_count(in_channels, "in_channels", 0)
         self.out_channels = check_count(out_channels, "out_channels")
         self.walls = check_choice(walls, (False, True), "walls")
         if walls and (dim > 3 or any(self.coordinates.period)):
             raise ValueError("with a period, or over three coordinates, pass walls=False.")
-        if wall_inputs and not walls:
-            raise ValueError("wall_inputs need walls=True.")
+        self.components = check_count(components, "components", 0) * walls
+        if wall_inputs and not self.components:
+            raise ValueError("wall_inputs need walls=True, and components above 0.")
         self._box = [corner.tolist() for corner in check_box(body, dim, "body")]
         self.wall_spacing = check_positive(wall_spacing, "wall_spacing")
         self.case_inputs, self.wall_inputs = list(case_inputs), list(wall_inputs)
@@ -76,11 +101,10 @@ class BoundaryNO(PositionReader):
         self.field_inputs = [k for k in range(in_channels) if k not in named]
 
         channels, depth = check_count(channels, "channels"), check_count(depth, "depth")
-        near = (2 + 2 * dim) * walls
         self.volume = None
         if self.field_inputs or not walls:
             self.volume = MultiScaleGNO(
-                len(self.field_inputs) + len(case_inputs) + near,
+                len(self.field_inputs) + len(case_inputs) + (2 + dim) * walls,
                 _LATENT,
                 dim,
                 channels=min(channels, _LATENT),
@@ -97,11 +121,12 @@ class BoundaryNO(PositionReader):
         self.modes = self.volume and self.volume.modes
         latent = _LATENT if self.volume else 0
 
-        spectrum = MODES[dim] ** dim * (1 + dim + len(wall_inputs)) if walls else 0
+        spectrum = MODES[dim] ** dim * (1 + dim + len(wall_inputs)) if self.components else 0
+        code = max(self.components, 1)  # A layer needs an input, if only a zero.
         self.register_buffer("code_mean", torch.zeros(spectrum))
-        self.register_buffer("code_basis", torch.randn(spectrum, _CODE) / math.sqrt(1 + spectrum))
-        self.condition = perceptron([_CODE + len(case_inputs), channels, _CONDITION])
-        self.lift = nn.Linear(self._encoded + near + latent, channels)
+        self.register_buffer("code_basis", torch.randn(spectrum, code) / math.sqrt(1 + spectrum))
+        self.condition = perceptron([code + len(case_inputs), channels, _CONDITION])
+        self.lift = nn.Linear(self._encoded + (2 + 2 * dim) * walls + latent, channels)
         self.blocks = nn.ModuleList(
             _Modulated(channels, perceptron([channels] * 3)) for _ in range(depth)
         )
@@ -141,16 +166,19 @@ class BoundaryNO(PositionReader):
         return self.fit_spectra(torch.stack(spectra))
 
     def fit_spectra(self, spectra: Tensor) -> "BoundaryNO":
+        """:meth:`fit`, for the rows that :meth:`read_walls` gave."""
         mean = spectra.mean(0)
         _, singular, axes = torch.linalg.svd(spectra - mean, full_matrices=False)
-        std = singular[:_CODE] / math.sqrt(len(spectra))
-        scale = (_NOISE + K("REL", 3.0) * std[0]).hypot(K("WH", 0.0) * std)
+        axes, widest = axes[: self.components], singular[:1] / math.sqrt(len(spectra))
         self.code_mean.copy_(mean)
-        self.code_basis.zero_()[:, : len(std)] = axes[:_CODE].T / scale
+        # One scale for all: whitening would raise the faint components, which a model overfits.
+        self.code_basis.zero_()[:, : len(axes)] = axes.T / (_NOISE + 3 * widest[:, None])
         return self
 
     def read_walls(self, walls: Walls, x: Tensor) -> Tensor:
         """The spectrum of one sample, from all its inputs at the walls' corners."""
+        if not self.components:
+            return walls.corners.new_zeros(0)
         return wall_spectrum(walls, x[..., self.wall_inputs], self._body(walls.corners))
 
     def answer(
@@ -165,16 +193,14 @@ class BoundaryNO(PositionReader):
         """
         parameters = domain_mean(x[..., self.case_inputs], quad_weight)
         code = (spectrum - self.code_mean).to(x.dtype) @ self.code_basis
-        code = code * K("CS", 1.0)
-        if self.training and K("CN", 0.0):
-            code = code + K("CN", 0.0) * torch.randn_like(code)
         condition = self.condition(torch.cat([code, parameters], 1))
 
         local = self._near_wall(pos, offsets).to(x.dtype)
         overall = condition
         if self.volume is not None:
             everywhere = parameters[:, None].expand(-1, x.shape[1], -1)
-            values = torch.cat([x[..., self.field_inputs], everywhere, local], 2)
+            from_wall = local[..., : 2 + self.dim]
+            values = torch.cat([x[..., self.field_inputs], everywhere, from_wall], 2)
             batch = torch.arange(len(x), device=x.device).repeat_interleave(x.shape[1])
             cloud = Data(values.flatten(0, 1), pos=pos.flatten(0, 1), batch=batch)
             cloud.quad_weight = quad_weight.flatten()
@@ -234,7 +260,7 @@ class BoundaryNO(PositionReader):
         features = self._features(pos.flatten(0, 1), local.dtype).unflatten(0, pos.shape[:2])
         hidden = self.lift(torch.cat([features, local], 2))
         for block in self.blocks:
-            hidden = hidden + block(hidden, condition)
+            hidden = hidden + block(nn.functional.layer_norm(hidden, hidden.shape[-1:]), condition)
         return self.project(hidden, condition)
 
     def _body(self, like: Tensor) -> Body:
@@ -248,7 +274,7 @@ class BoundaryNO(PositionReader):
 
 
 class _Modulated(nn.Module):
-    """A module whose normalised input is scaled and shifted by a vector for each sample (FiLM)."""
+    """A module whose input is scaled and shifted by a vector for each sample (FiLM)."""
 
     def __init__(self, channels: int, inner: nn.Module) -> None:
         super().__init__()
@@ -257,8 +283,6 @@ class _Modulated(nn.Module):
 
     def forward(self, x: Tensor, condition: Tensor) -> Tensor:
         scale, shift = 1 + self.scale(condition)[:, None], self.shift(condition)[:, None]
-        if K("LN", 1):
-            x = nn.functional.layer_norm(x, x.shape[-1:])
         return self.inner(torch.addcmul(shift, x, scale))
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from pygno.models import FNO, GINO, GNO, UNO, BoundaryNO, MultiScaleGNO, OFormer, TransformerNO
-from pygno.models.boundary import K
 from pygno.nn import SinusoidalEncoding, thin_sources
 from pygno.nn.layer import check_choice
 from pygno.ops.geometry import check_period
@@ -37,8 +36,8 @@ class Recipe(NamedTuple):
 def recipe(name: str, schema: Schema, options: Options) -> Recipe:
     """Queries are independent of one another, so a step needs few. An integral needs many."""
     if name == DEFAULT and not _reads_volume(schema, options["walls"]):
-        return Recipe(K("BS", 16), K("LR", 0.006), K("PTS", 192))
-    return Recipe(6, K("VLR", 0.025), 4096)
+        return Recipe(16, 0.01, 192)
+    return Recipe(6, 0.025, 4096)
 
 
 def importance_power(name: str) -> float:
@@ -47,7 +46,7 @@ def importance_power(name: str) -> float:
     A mesh is fine where the answer matters, and by weight alone a wall would count for nothing
     beside its far field.
     """
-    return K("POW", 0.25) if name == DEFAULT else 0.5
+    return 0.1 if name == DEFAULT else 0.5
 
 
 def reads_walls(name: str, options: Mapping[str, Any]) -> bool:
@@ -65,18 +64,20 @@ def _size(survey: Survey) -> list[float]:
 
 def _boundary(survey: Survey) -> Options:
     low, walls = survey.domain.low, survey.wall_spacing is not None
+    body = survey.body or [low, survey.domain.high]
     options = {
         "walls": walls,
-        "body": [
-            [x - start for x, start in zip(corner, low, strict=True)] for corner in survey.body
-        ],
-        "wall_spacing": (survey.wall_spacing or survey.cell) * K("DELTA", 0.5),
+        "body": [[x - start for x, start in zip(corner, low, strict=True)] for corner in body],
+        "wall_spacing": (survey.wall_spacing or survey.cell) / 2,
         "cell_size": survey.cell,
         "size": _size(survey),
     }
-    if _reads_volume(survey.schema, walls):
-        return options | {"channels": K("VCH", 32), "depth": K("VDEPTH", 1)}
-    return options | {"frequencies": K("FREQ", 3), "channels": K("CH", 96), "depth": K("DEPTH", 4)}
+    if not _reads_volume(survey.schema, walls):
+        return options | {"frequencies": 3}
+    # The volume encoder sees every shape but a small body. A second view of it only overfits.
+    if survey.body is None and all(field.role != "wall" for field in survey.schema.reads):
+        options["components"] = 0
+    return options | {"frequencies": 2, "channels": 32, "depth": 1}
 
 
 def _multiscale(survey: Survey) -> Options:

@@ -51,7 +51,7 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
             continue
         shutil.rmtree("run", ignore_errors=True)
         if language == "python":
-            exec(code.replace("Darcy(100,", "Darcy(3,").replace("10_000", "1000"), names)
+            exec(code.replace("Airfoils(100)", "Airfoils(5, 24)"), names)
             continue
         assert language == "sh", "Name the language of each block."
         for line in code.replace("\\\n", "").splitlines():

@@ -68,7 +68,9 @@ def test_the_winding_of_an_open_surface_does_not_matter():
     torch.testing.assert_close(model(reversed_), model(mesh))
 
 
-@pytest.mark.parametrize("columns", [{}, {"case_inputs": [0], "wall_inputs": [1]}])
+@pytest.mark.parametrize(
+    "columns", [{}, {"components": 0}, {"case_inputs": [0], "wall_inputs": [1]}]
+)
 def test_a_batch_and_its_queries_give_what_each_sample_gives(columns):
     model = small(case_outputs=[1], **columns)
     meshes = [square(k, jitter=0.2, seed=k) for k in (3, 5)]

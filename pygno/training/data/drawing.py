@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pygno.models.boundary import K
 from pygno.training.data.case import Case
 from pygno.training.data.jitter import Jitter
 from pygno.training.data.sample import Sample
@@ -13,7 +12,7 @@ from pygno.training.data.schema import Schema
 from pygno.transforms.sampling import chances
 
 # The fraction of the nodes in a round that leave their places.
-_JITTERED = K("JIT", 0.5)
+_JITTERED = 0.25
 
 
 def drawn(sample: Sample, points: Sequence[int], draws: int) -> Sample:

@@ -35,7 +35,7 @@ class Survey:
         schema: With the roles of the inputs.
         cell: The side of the cells of a lattice that sums up a case in a few hundred points.
         grading: How many times finer the finest tenth of the nodes is than most of the domain.
-        body: The corners of the box around the bodies, or around the domain if it holds none.
+        body: The corners of the box around the bodies, if they are small beside the domain.
         wall_spacing: That of the nodes at the walls, or None if the walls are not read.
     """
 
@@ -45,7 +45,7 @@ class Survey:
     domain: Domain
     cell: float
     grading: float
-    body: list[list[float]]
+    body: list[list[float]] | None
     wall_spacing: float | None
 
 
@@ -110,8 +110,9 @@ class Surveyor:
             self._cell_dim,
         )
         bodies = [body for body in self._bodies if body is not None]
+        body = None
         if 2 * len(bodies) > len(self._rows):
-            low, high = torch.cat(bodies).aminmax(dim=0)
+            body = torch.stack(torch.cat(bodies).aminmax(dim=0)).tolist()
         inputs = [
             dataclasses.replace(field, role=narrowest(roles))
             for field, roles in zip(self.schema.inputs, self._roles, strict=True)
@@ -123,7 +124,7 @@ class Surveyor:
             domain,
             cell,
             max(1.0, wide / fine) if fine else 1.0,
-            [low.tolist(), high.tolist()],
+            body,
             statistics.median(self._wall_spacings or [cell]) if self.reads_walls else None,
         )
 

@@ -9,9 +9,6 @@ from torch import Tensor
 
 _REFRESH = 10  # steps between updates of the eigenvectors
 _WIDEST = 1024  # beyond this a side's eigenvectors cost more than they gain
-import os
-
-WD = float(os.environ.get("WD", 0))
 _TINY = 1e-12
 
 
@@ -45,8 +42,6 @@ class Soap(torch.optim.Optimizer):
                         [p.numel() for p in parameters]
                     )
                 for p, step in zip(parameters, steps, strict=True):
-                    if WD and p.dim() == 2:
-                        p.mul_(1 - WD * group["lr"])
                     p.sub_(step.view_as(p), alpha=group["lr"])
         return loss
 
