@@ -22,6 +22,8 @@ _CONDITION = 24  # width of the vector that stands for a whole case
 _LATENT = 32  # channels of the volume encoder
 # Variations of the spectrum below this come from the mesh as much as from the shape.
 _NOISE = 0.3
+# The deviation of the code's first component. A small one keeps the model smooth in the shape.
+_CODE_SIZE = 0.05
 _THINNEST = 0.25  # side of the body's box, over its longest
 
 
@@ -121,7 +123,7 @@ class BoundaryNO(PositionReader):
         self.modes = self.volume and self.volume.modes
         latent = _LATENT if self.volume else 0
 
-        spectrum = MODES[dim] ** dim * (1 + dim + len(wall_inputs)) if self.components else 0
+        spectrum = MODES**dim * (1 + dim + len(wall_inputs)) if self.components else 0
         code = max(self.components, 1)  # A layer needs an input, if only a zero.
         self.register_buffer("code_mean", torch.zeros(spectrum))
         self.register_buffer("code_basis", torch.randn(spectrum, code) / math.sqrt(1 + spectrum))
@@ -169,10 +171,10 @@ class BoundaryNO(PositionReader):
         """:meth:`fit`, for the rows that :meth:`read_walls` gave."""
         mean = spectra.mean(0)
         _, singular, axes = torch.linalg.svd(spectra - mean, full_matrices=False)
-        axes, widest = axes[: self.components], singular[:1] / math.sqrt(len(spectra))
+        axes, std = axes[: self.components], singular[: self.components] / math.sqrt(len(spectra))
         self.code_mean.copy_(mean)
-        # One scale for all: whitening would raise the faint components, which a model overfits.
-        self.code_basis.zero_()[:, : len(axes)] = axes.T / (_NOISE + 3 * widest[:, None])
+        half_whitened = axes.T / (_NOISE + (std[:1] * std).sqrt() / _CODE_SIZE)
+        self.code_basis.zero_()[:, : len(axes)] = half_whitened
         return self
 
     def read_walls(self, walls: Walls, x: Tensor) -> Tensor:

@@ -13,10 +13,12 @@ from pygno.mesh.nearest import SimplexTree
 from pygno.mesh.walls import mean_normals
 from pygno.ops import ranks
 
-# The cosines along each axis, by the number of coordinates.
-MODES = {1: 16, 2: 12, 3: 7}
+# The cosines along each axis. The integral of a long wave is nearly linear in a change of shape.
+# Those of shorter waves oscillate, and a model takes them for the names of its training cases.
+MODES = 4
 # They span this range of the compressed coordinates, in which the body fills -0.9 to 0.9.
 _SPAN = 1.25
+_LONGEST_EDGE = 0.15  # in those coordinates, of a simplex that is integrated whole
 _CHUNK = 2**14
 # The attribute in which a part of a split mesh holds them.
 WHOLE_WALLS = "walls_of_the_whole"
@@ -138,7 +140,7 @@ def _skew(like: Tensor) -> Tensor:
 
 def _cosines(angles: Tensor) -> Tensor:
     """All products of one cosine for each axis, ``[n, modes ** d]``."""
-    waves = (angles[..., None] * torch.arange(MODES[angles.shape[1]]).to(angles)).cos()
+    waves = (angles[..., None] * torch.arange(MODES).to(angles)).cos()
     products, *others = waves.unbind(1)
     for along in others:
         products = (products[:, :, None] * along[:, None]).flatten(1)
@@ -146,7 +148,7 @@ def _cosines(angles: Tensor) -> Tensor:
 
 
 def _bisected(simplices: Tensor, body: Body) -> Tensor:
-    """Halves the longest edges until none spans over a quarter of the shortest wave.
+    """Halves the longest edges until all are short beside the waves.
 
     Each corner holds its coordinates, followed by values that are interpolated with them.
     """
@@ -156,7 +158,7 @@ def _bisected(simplices: Tensor, body: Body) -> Tensor:
     while corners > 1 and len(simplices):
         u = body.compressed(simplices[..., :dim].detach())
         length, edge = (u[:, first] - u[:, second]).norm(dim=2).max(1)
-        is_long = length > _SPAN / MODES[dim]
+        is_long = length > _LONGEST_EDGE
         done.append(simplices[~is_long])
         simplices, edge = simplices[is_long], edge[is_long]
         rows, ends = torch.arange(len(edge), device=edge.device), (first[edge], second[edge])

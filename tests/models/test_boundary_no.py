@@ -45,12 +45,12 @@ def test_the_direction_has_no_jump_where_two_walls_are_equally_near(along, angle
 def test_the_spectrum_is_the_integral_that_it_stands_for():
     along = (torch.arange(4000).double() + 0.5) / 4000
     z = 2 * torch.stack([along, 0 * along], 1) - 1  # the lower side, in half sides of the body
-    waves = ((z.asinh()[..., None] / 1.25 + 1) * math.pi / 2 * torch.arange(12)).cos()
+    waves = ((z.asinh()[..., None] / 1.25 + 1) * math.pi / 2 * torch.arange(4)).cos()
     weight = along * (1 + z.square().sum(1) / 4) ** -1.5 * 2 / 4000
     expected = torch.einsum("n,ni,nj->ij", weight, waves[:, 0], waves[:, 1])
     mesh = square(2)
     on_lower_side = ((1e-12 + mesh.pos[:, 0]) * (mesh.pos[:, 1] == 0))[:, None]
-    found = spectrum_of(mesh, on_lower_side).view(12, 12, 4)[..., 3]
+    found = spectrum_of(mesh, on_lower_side).view(4, 4, 4)[..., 3]
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-3)
 
 
