@@ -7,7 +7,7 @@ from torch import Tensor, distributed
 from torch_geometric.data import Data
 
 from pygno.mesh.attributes import pos_of, replace_nodes
-from pygno.models.walls import WHOLE_WALLS, walls_of
+from pygno.models.walls import walls_for_parts
 from pygno.ops import ranks
 from pygno.transforms.attributes import weight_of
 from pygno.transforms.transform import check_count
@@ -42,9 +42,7 @@ def partition(data: Data, parts: int | None = None, rank: int | None = None) -> 
     pos, weight = pos_of(data), weight_of(data)
     nodes = _bisect(pos.detach(), int(parts), int(rank))
     part = replace_nodes(copy.copy(data), pos[nodes], weight[nodes], lambda value: value[nodes])
-    if (walls := walls_of(data)) is not None:
-        part[WHOLE_WALLS] = tuple(walls)
-    return part.update({"n_id": nodes, "num_parts": int(parts)})
+    return part.update({"n_id": nodes, "num_parts": int(parts)} | walls_for_parts(data))
 
 
 def gather(x: Tensor, part: Data) -> Tensor:

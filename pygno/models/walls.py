@@ -20,8 +20,8 @@ MODES = 4
 _SPAN = 1.25
 _LONGEST_EDGE = 0.15  # in those coordinates, of a simplex that is integrated whole
 _CHUNK = 2**14
-# The attribute in which a part of a split mesh holds them.
-WHOLE_WALLS = "walls_of_the_whole"
+# Where a part of a split mesh holds the walls of the whole, each array in one row.
+_WHOLE = "whole_wall_nodes", "whole_wall_corners", "whole_wall_normals"
 
 
 class Walls(NamedTuple):
@@ -54,8 +54,9 @@ class Body(NamedTuple):
 
 def walls_of(data: Data) -> Walls | None:
     """None for a cloud. A part of a split mesh holds the walls of the whole."""
-    if WHOLE_WALLS in data:
-        return Walls(*data[WHOLE_WALLS])
+    if _WHOLE[0] in data:
+        nodes, corners, normals = (data[key][0] for key in _WHOLE)
+        return Walls(nodes, corners.double(), normals.double())
     if (found := surface(data)) is None:
         return None
     corners, normals = data.pos.double()[found.simplices], found.normals.double()
@@ -69,9 +70,15 @@ def walls_of(data: Data) -> Walls | None:
     return Walls(found.simplices, corners, -normals if is_reversed else normals)
 
 
+def walls_for_parts(whole: Data) -> dict[str, Tensor]:
+    """The attributes by which each part of a mesh knows its walls."""
+    walls = walls_of(whole)
+    return {} if walls is None else {k: v[None] for k, v in zip(_WHOLE, walls, strict=True)}
+
+
 def at_corners(x: Tensor, walls: Walls, data: Data) -> Tensor:
     """Values at the nodes, ``[n, c]``, as ``[s, k, c]``. On a split mesh all ranks add theirs."""
-    if WHOLE_WALLS not in data:
+    if _WHOLE[0] not in data:
         return x[walls.nodes]
     nodes, corner = walls.nodes.unique(return_inverse=True)
     row = torch.searchsorted(nodes, data.n_id).clamp(max=len(nodes) - 1)

@@ -1,10 +1,12 @@
 """Run by torchrun. Rank 0 prints, as JSON, how far each case is from one process."""
 
 import json
+import tempfile
 import warnings
 
 import torch
 from layers import LAYERS
+from refinement.meshes import box
 from torch import distributed
 from torch_geometric.data import Batch, Data
 
@@ -101,6 +103,31 @@ def residual():
     return distance(found, gradients(data, torch.Tensor.backward))
 
 
+def default_model():
+    """Trained, with a field, a parameter and a marked wall. Outputs and gradients."""
+    meshes = [box("triangle", 6, jitter=0.3, seed=k, dtype=torch.float64) for k in range(3)]
+    for k, mesh in enumerate(meshes):
+        x, y = mesh.pos.unbind(1)
+        mesh.update({"a": x * y, "speed": 0 * x + k, "inlet": y * (x == 0), "u": (k * x).sin()})
+        mesh.inlet += x == 0
+    with tempfile.TemporaryDirectory() as run:
+        names = {"inputs": ["a", "speed", "inlet"], "targets": "u"}
+        model = pygno.training.train(meshes, run, max_steps=2, distributed=False, **names).double()
+    assert (model.model.case_inputs, model.model.wall_inputs) == ([1], [2])
+
+    def answers(data, run_backward):
+        model.zero_grad()
+        out = model(data)
+        run_backward(LpLoss()(out, data.u[:, None], data.quad_weight))
+        return [out, *(p.grad for p in model.parameters() if p.grad is not None)]
+
+    part = partition(mesh)
+    with split_mesh():
+        out, *gradients = answers(part, lambda loss: backward(loss, model.parameters()))
+        found = [gather(out, part), *gradients]
+    return distance(found, answers(mesh, torch.Tensor.backward))
+
+
 def accumulation():
     layer, data = GNOConv(1, 1, 2, 0.3).double(), cloud(1)
     part = partition(data)
@@ -175,7 +202,8 @@ if __name__ == "__main__":
         for choose in (boxes, scattered_with_an_empty_rank)
     }
     found |= {
-        case.__name__: attempt(case) for case in (residual, accumulation, balancing, halo_width)
+        case.__name__: attempt(case)
+        for case in (residual, default_model, accumulation, balancing, halo_width)
     }
     for kind in ("no block", "whole mesh", "batch", "other parameters", "own loss"):
         found[kind] = attempt(misuse, kind)

@@ -11,6 +11,7 @@ from torch_geometric.data import Batch, Data
 
 import pygno
 from pygno.distributed import backward, gather, partition, split_mesh
+from pygno.models.walls import walls_of
 
 REFUSED = {*POINT_VALUES, "pool and back"}
 MISUSE = {
@@ -55,11 +56,13 @@ def test_the_parts_are_equal_boxes_that_hold_each_node_once(points, dim, parts):
 
 
 def test_a_part_can_be_stored(tmp_path):
-    part = partition(box("triangle", 4), 3, 1)
+    mesh = box("triangle", 4)
+    part = partition(mesh, 3, 1)
     pygno.write(tmp_path / "part.npz", part)
     loaded = pygno.read(tmp_path / "part.npz")
     assert loaded.num_parts == 3
     assert all(torch.equal(loaded[key], part[key]) for key in ("pos", "quad_weight", "n_id"))
+    torch.testing.assert_close(walls_of(loaded), walls_of(mesh))
 
 
 def test_one_process_needs_no_group():

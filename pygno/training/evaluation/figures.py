@@ -72,16 +72,17 @@ def _draw_row(row: SubFigure, case: Case, field: Field, truth: Tensor, out: Tens
     if len(used) > _MAX_DRAWN or pos.shape[1] > 3:
         step = math.ceil(len(used) / _MAX_DRAWN)
         mesh, values = Data(pos=pos[used][::step, :3]), [f[used][::step] for f in values]
-        key = "drawn"
+        key = "value"
     else:
         mesh = copy.copy(case.mesh(field.patch))
         values = [f.masked_fill(~used, torch.nan) for f in values]
-        key = "cell_drawn" if field.support == "cells" else "drawn"
+        key = "cell_value" if field.support == "cells" else "value"
     in_space = len(varying_axes(mesh.pos)) == 3
     panels = row.subplots(1, 3, subplot_kw={"projection": "3d"} if in_space else {})
     label = field.name if field.channels == 1 else f"|{field.name}|"
+    row.suptitle(label, parse_math=False)
     scale: dict[str, Any] = {"limits": (low, high) if low < high else None}
-    titles, styles = (f"{label}: truth", "prediction", "error"), (scale, scale, {"cmap": "magma"})
+    titles, styles = ("truth", "prediction", "error"), (scale, scale, {"cmap": "magma"})
     for axes, value, title, style in zip(panels, values, titles, styles, strict=True):
         plot(mesh.update({key: value}), key, ax=axes, title=title, **style)
     if mesh.pos.shape[1] == 2 and len(varying_axes(mesh.pos)) == 2:
