@@ -20,8 +20,9 @@ from pygno.transforms.transform import Box, check_box, check_count
 
 _CONDITION = 24  # width of the vector that stands for a whole case
 _LATENT = 32  # channels of the volume encoder
-# Variations of the spectrum below this come from the mesh as much as from the shape.
-_NOISE = 0.3
+_ROUNDING = 1e-4  # A component of the spectrum that varies by less has not varied at all.
+_SATURATION = 4  # deviations of a component, beyond which the code does not follow it
+_FAINT = 0.3  # Shapes whose spectra differ by less get a code that is smaller in proportion.
 # The deviation of the code's first component. A small one keeps the model smooth in the shape.
 _CODE_SIZE = 0.05
 _THINNEST = 0.25  # side of the body's box, over its longest
@@ -62,6 +63,7 @@ class BoundaryNO(PositionReader):
 
     code_mean: Tensor
     code_basis: Tensor
+    code_range: Tensor
 
     def __init__(
         self,
@@ -127,12 +129,13 @@ class BoundaryNO(PositionReader):
         code = max(self.components, 1)  # A layer needs an input, if only a zero.
         self.register_buffer("code_mean", torch.zeros(spectrum))
         self.register_buffer("code_basis", torch.randn(spectrum, code) / math.sqrt(1 + spectrum))
+        self.register_buffer("code_range", torch.ones(code))
         self.condition = perceptron([code + len(case_inputs), channels, _CONDITION])
         self.lift = nn.Linear(self._encoded + (2 + 2 * dim) * walls + latent, channels)
         self.blocks = nn.ModuleList(
             _Modulated(channels, perceptron([channels] * 3)) for _ in range(depth)
         )
-        self.project = _Modulated(channels, nn.Linear(channels, out_channels - len(case_outputs)))
+        self.project = _Modulated(channels, nn.Linear(channels, out_channels))
         self.head = None
         if case_outputs:
             self.head = perceptron([_CONDITION + latent, channels, len(case_outputs)])
@@ -173,8 +176,12 @@ class BoundaryNO(PositionReader):
         _, singular, axes = torch.linalg.svd(spectra - mean, full_matrices=False)
         axes, std = axes[: self.components], singular[: self.components] / math.sqrt(len(spectra))
         self.code_mean.copy_(mean)
-        half_whitened = axes.T / (_NOISE + (std[:1] * std).sqrt() / _CODE_SIZE)
-        self.code_basis.zero_()[:, : len(axes)] = half_whitened
+        # Nothing is learned of a change that training did not show, such as a finer polygon for
+        # the only circle. So a component saturates, and one that never varied is not read.
+        limit = _SATURATION * std
+        half_whitened = limit / (_FAINT + (std[:1] * std).sqrt() / _CODE_SIZE)
+        self.code_basis.zero_()[:, : len(axes)] = (axes.T / limit).where(std > _ROUNDING, 0)
+        self.code_range.zero_()[: len(axes)] = half_whitened
         return self
 
     def read_walls(self, walls: Walls, x: Tensor) -> Tensor:
@@ -194,7 +201,7 @@ class BoundaryNO(PositionReader):
             spectrum: What :meth:`read_walls` gives for each sample.
         """
         parameters = domain_mean(x[..., self.case_inputs], quad_weight)
-        code = (spectrum - self.code_mean).to(x.dtype) @ self.code_basis
+        code = self.code_range * ((spectrum - self.code_mean).to(x.dtype) @ self.code_basis).tanh()
         condition = self.condition(torch.cat([code, parameters], 1))
 
         local = self._near_wall(pos, offsets).to(x.dtype)
@@ -216,9 +223,8 @@ class BoundaryNO(PositionReader):
         out = torch.cat([self._decode(*run, condition) for run in runs], 1)
         if self.head is None:
             return out
-        out = torch.cat([out, self.head(overall)[:, None].expand(-1, x.shape[1], -1)], 2)
-        at_points = [k for k in range(self.out_channels) if k not in self.case_outputs]
-        return out[..., torch.tensor(at_points + self.case_outputs).argsort()]
+        out[..., self.case_outputs] = self.head(overall)[:, None].to(out.dtype)
+        return out
 
     def _on_sample(self, data: Data, query_pos: Tensor | None) -> Tensor:
         x, pos, weight = self._values(data), data.pos, data.quad_weight

@@ -29,7 +29,8 @@ class Walls(NamedTuple):
 
     Attributes:
         nodes: The mesh's numbers of the corners, ``[s, k]``.
-        corners, normals: Their coordinates and outward unit normals, ``[s, k, d]``.
+        corners, normals: Their coordinates and outward normals, ``[s, k, d]``. The normals have
+            one length, which is less than 1 only on an open surface.
     """
 
     nodes: Tensor
@@ -60,14 +61,7 @@ def walls_of(data: Data) -> Walls | None:
     if (found := surface(data)) is None:
         return None
     corners, normals = data.pos.double()[found.simplices], found.normals.double()
-    # An open surface is turned away from a point near its centre, so its winding cannot matter.
-    # Whatever is closed faces away from every point, on average.
-    area, middle = _measure(corners.detach())[:, None], corners.detach().mean(1)
-    offset = middle - (area * middle).sum(0) / area.sum()
-    radius = ((area * offset.square()).sum() / area.sum()).sqrt()
-    offset += radius / 2 * _skew(corners)
-    is_reversed = (area * offset * normals.detach().mean(1)).sum() < 0
-    return Walls(found.simplices, corners, -normals if is_reversed else normals)
+    return Walls(found.simplices, corners, normals * _outward(corners, normals))
 
 
 def walls_for_parts(whole: Data) -> dict[str, Tensor]:
@@ -100,6 +94,7 @@ def wall_offsets(walls: Walls, pos: Tensor, wall_spacing: float) -> Tensor:
     is_corner = barycentric.amax(1)[:, None, None] > 1 - 1e-9
     normals = _corner_normals(walls)[simplex].where(is_corner, walls.normals[simplex])
     inward = -unit((barycentric[..., None] * normals).sum(1))
+    inward = inward * walls.normals[simplex].norm(dim=2).mean(1, keepdim=True)
     distance = offset.norm(dim=1, keepdim=True)
 
     (off_wall,) = (distance[:, 0] > 1e-6 * wall_spacing).nonzero(as_tuple=True)
@@ -130,6 +125,21 @@ def wall_spectrum(walls: Walls, values: Tensor, body: Body) -> Tensor:
     angles = (body.compressed(points[:, :dim]) / _SPAN + 1) * (math.pi / 2)
     runs = zip(angles.split(_CHUNK), integrand.split(_CHUNK), strict=True)
     return torch.stack([_cosines(angle).T @ f for angle, f in runs]).sum(0).flatten()
+
+
+def _outward(corners: Tensor, normals: Tensor) -> Tensor:
+    """The factor that turns a surface away from a point near its centre, whatever its winding.
+
+    It is 1 or -1 if the surface is closed. An open one can be rotated into its own reverse, so a
+    sign would jump within some family of shapes. This passes smoothly through zero there.
+    """
+    area, middle, normal = _measure(corners)[:, None], corners.mean(1), normals.mean(1)
+    weight = area / area.sum()
+    offset = corners - (weight * middle).sum(0)
+    radius = (weight * offset.square().mean(1)).sum().sqrt()
+    flux = (weight * normal * (offset.mean(1) / radius + _skew(corners) / 2)).sum()
+    openness = (weight * normal).sum(0).square().sum()
+    return (2 * flux / (openness + 1e-12)).tanh()
 
 
 def _corner_normals(walls: Walls) -> Tensor:

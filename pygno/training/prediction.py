@@ -20,12 +20,21 @@ from pygno.io.openfoam import is_case
 from pygno.mesh.attributes import drop, patch_masks
 from pygno.mesh.cells import cells_of, in_domain, keep_cells, select_cells
 from pygno.training.data.schema import CASE
-from pygno.training.data.study import about, case_name, check_rows, find_table, row_of
+from pygno.training.data.study import (
+    about,
+    case_name,
+    check_rows,
+    find_table,
+    is_table,
+    raise_faults,
+    row_of,
+)
 from pygno.training.surrogate import Parameters, Surrogate
 
 PREDICTIONS = "predictions.csv"
 # The formats that are written with all their fields, on nodes and on cells.
 _HOLD_FIELDS = {".vtu", ".vtk", ".vtp", ".msh", ".xdmf", ".xmf", ".npz"}
+_HOLD_FIELD_DATA = {".vtu", ".vtk", ".vtp", ".npz"}
 
 PathLike = str | os.PathLike[str]
 
@@ -82,11 +91,16 @@ def written_files(
     folder, paths = Path(out), [cases] if isinstance(cases, str | os.PathLike) else cases
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"--out must be a folder, but {folder} is a file.")
-    orders = [o for path in paths for o in _orders(model, Path(path), folder, table, pattern)]
+    model._check_names(parameters)
+    wanted = [name for name in model.inputs if name not in (parameters or {})]
+    orders = [
+        order
+        for path in paths
+        for order in _orders(model, Path(path), folder, table, pattern, bool(wanted))
+    ]
     _check_destinations(orders)
     scalars = [field for field in model._config.targets if field.location == CASE]
     rows = _earlier_rows(folder / PREDICTIONS) if scalars else {}
-    wanted = [name for name in model.inputs if name not in (parameters or {})]
     faults = []
     for order in orders:
         try:
@@ -97,7 +111,10 @@ def written_files(
                 meshes[None] = _without_patch_faces(meshes[None])
             for patch, file in order.files.items():
                 file.parent.mkdir(parents=True, exist_ok=True)
-                write(file, meshes[patch])
+                mesh = copy.copy(meshes[patch])
+                if suffix_of(file) not in _HOLD_FIELD_DATA:  # The table has them.
+                    drop(mesh, *(case_field_key(f"{field.name}_pred") for field in scalars))
+                write(file, mesh)
                 yield file
         except ValueError as error:
             faults.append(str(error))
@@ -111,8 +128,7 @@ def written_files(
             folder / PREDICTIONS, [{"case": name} | blank | row for name, row in rows.items()]
         )
         yield folder / PREDICTIONS
-    if faults:
-        raise ValueError(" ".join(faults))
+    raise_faults(faults, len(orders))
 
 
 def read_for(model: Surrogate, path: Path) -> Data:
@@ -121,14 +137,20 @@ def read_for(model: Surrogate, path: Path) -> Data:
 
 
 def _orders(
-    model: Surrogate, path: Path, out: Path, table: PathLike | None, pattern: str
+    model: Surrogate,
+    path: Path,
+    out: Path,
+    table: PathLike | None,
+    pattern: str,
+    needs_inputs: bool,
 ) -> list[_Order]:
     is_folder = path.is_dir() and not is_case(path)
     root = Path(os.path.abspath(path if is_folder else path / ".."))  # noqa: PTH100
     paths = mesh_files(root, pattern) if is_folder else [path]
+    paths = [case for case in paths if not is_table(case, table)]
     names = [case_name(Path(os.path.abspath(case)), root) for case in paths]  # noqa: PTH100
     found = find_table(table, root if root.is_dir() else None)
-    if found is not None and is_folder:
+    if found is not None and is_folder and needs_inputs:
         check_rows(found, names, root)
     targets = model._config.targets
     patches = dict.fromkeys(field.patch for field in targets if field.location != CASE)

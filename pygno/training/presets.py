@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
 
 def recipe(name: str, schema: Schema, options: Options) -> Recipe:
     """Queries are independent of one another, so a step needs few. An integral needs many."""
-    if name == DEFAULT and not _reads_volume(schema, options["walls"]):
+    if _is_boundary(name) and not _reads_volume(schema, options["walls"]):
         return Recipe(16, 0.01, 192)
     return Recipe(6, 0.025, 4096)
 
@@ -46,12 +46,16 @@ def importance_power(name: str) -> float:
     A mesh is fine where the answer matters, and by weight alone a wall would count for nothing
     beside its far field.
     """
-    return 0.1 if name == DEFAULT else 0.5
+    return 0.1 if _is_boundary(name) else 0.5
 
 
 def reads_walls(name: str, options: Mapping[str, Any]) -> bool:
     """Whether it would, on meshes. The sides of a periodic domain are no walls."""
-    return name == DEFAULT and not options.get("period")
+    return _is_boundary(name) and not options.get("period")
+
+
+def _is_boundary(name: str) -> bool:
+    return MODELS[name][0] is BoundaryNO
 
 
 def _reads_volume(schema: Schema, walls: bool) -> bool:

@@ -9,9 +9,20 @@ from torch_geometric.data import Data
 from pygno.data import case_field_key, cell_field_key, point_field_key
 from pygno.mesh import Flattened
 from pygno.training.data.case import NODE_NUMBER, Case
-from pygno.training.data.schema import Field
+from pygno.training.data.schema import CASE, Field
 
 _KEYS = {"nodes": point_field_key, "cells": cell_field_key, "case": case_field_key}
+
+
+def with_parameters(data: Data, case: Case, inputs: list[Field]) -> Data:
+    """A copy whose field data holds the values that the model read, if they were replaced."""
+    data = copy.copy(data)
+    for field in inputs:
+        key = case_field_key(field.name)
+        if key in data and field.name in {*case.overrides, *case.row}:
+            value = case.values(field, CASE).to(data.pos).view(1, *field.shape)
+            data[key] = value if field.labels is None else case.label(field.name)
+    return data
 
 
 def with_predictions(

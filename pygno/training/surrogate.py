@@ -26,7 +26,7 @@ from pygno.training.data.survey import check_cell_dim, time_steps
 from pygno.training.evaluation.out_of_distribution import unfamiliar
 from pygno.training.network import Network
 from pygno.training.presets import build
-from pygno.training.results import with_predictions
+from pygno.training.results import with_parameters, with_predictions
 
 Parameters = Mapping[str, Any]
 
@@ -62,7 +62,12 @@ class Surrogate(nn.Module):
         self.radius = radius and radius * max(config.domain.size)
 
     def forward(
-        self, data: Data, query_pos: Tensor | None = None, query_batch: Tensor | None = None
+        self,
+        data: Data,
+        query_pos: Tensor | None = None,
+        query_batch: Tensor | None = None,
+        *,
+        parameters: Parameters | None = None,
     ) -> Tensor:
         """The targets of the domain side by side, ``[m, out_channels]``, in the dtype of ``pos``.
 
@@ -75,13 +80,16 @@ class Surrogate(nn.Module):
                 other model's answer is interpolated linearly, and outside the mesh is that of its
                 nearest point.
             query_batch: The sample of each query, sorted, if ``data`` holds several.
+            parameters: Values of inputs for the whole case, which replace any that ``data`` holds.
         """
         check_data(data, self.dim)
         check_queries(data, query_pos, query_batch)
         if not self.out_channels:
             raise ValueError(f"none of {self.targets} is a field of the domain. Call .outputs().")
         samples = samples_of(data, query_pos, query_batch)
-        out = torch.cat([self._in_the_domain(Case(mesh), queries) for mesh, queries in samples])
+        self._check_names(parameters)
+        cases = ((Case(mesh, None, parameters), queries) for mesh, queries in samples)
+        out = torch.cat([self._in_the_domain(*case) for case in cases])
         return out[:, self._in_domain].to(floating_dtype(data.pos))
 
     def outputs(self, data: Data, parameters: Parameters | None = None) -> dict[str, Tensor]:
@@ -90,11 +98,11 @@ class Surrogate(nn.Module):
         A target has a row for each node or cell of the domain or of its patch, or one for the case.
 
         Args:
-            data: As in :meth:`forward`.
-            parameters: Values of inputs for the whole case, which replace any that ``data`` holds.
+            data: The mesh. Its fields are read, or its ``x`` if it lacks any of them.
+            parameters: As in :meth:`forward`.
         """
         case = self._case(data, parameters)
-        found = self._outputs(case, self._given_x(case), None)
+        found = self._outputs(case, self._x_for_missing_fields(case), None)
         return {name: value.to(floating_dtype(data.pos)) for name, value in found.items()}
 
     def rollout(self, data: Data, steps: int) -> Tensor:
@@ -125,7 +133,7 @@ class Surrogate(nn.Module):
 
         Args:
             data: The mesh. Its fields are read, or its ``x`` if it lacks any of them.
-            parameters: As in :meth:`outputs`, such as ``{"Re": 6e5}``.
+            parameters: As in :meth:`forward`, such as ``{"Re": 6e5}``.
             patch: Return this patch instead, with the targets that lie on it.
             steps: How many time steps to go on, if the model takes any. By default one.
         """
@@ -146,9 +154,10 @@ class Surrogate(nn.Module):
         mesh = flat.mesh if flat else data
         check_data(mesh, self.dim)
         case = self._case(copy.copy(mesh).to(next(self.parameters()).device), parameters, row)
-        x = None if all(map(case.has, reads)) else self._given_x(case)
+        x = self._x_for_missing_fields(case)
         for message in self._check(case, case.columns(reads, NODES) if x is None else x):
             warnings.warn(message, stacklevel=4)
+        data = with_parameters(data, case, self._config.inputs)
         return with_predictions(
             data, flat, case, self._config.targets, self._outputs(case, x, steps)
         )
@@ -163,9 +172,12 @@ class Surrogate(nn.Module):
         check_data(data, self.dim)
         if data.batch is not None:
             raise TypeError("this takes one mesh. Call the model itself on a Batch.")
+        self._check_names(parameters)
+        return Case(data, row, parameters)
+
+    def _check_names(self, parameters: Parameters | None) -> None:
         if unknown := [name for name in parameters or {} if name not in self.inputs]:
             raise ValueError(f"{unknown[0]!r} is no input of the model. Those are {self.inputs}.")
-        return Case(data, row, parameters)
 
     def _check(self, case: Case, x: Tensor) -> list[str]:
         """Refuses what the model cannot read, and says what else is unlike its training data."""
@@ -173,6 +185,9 @@ class Surrogate(nn.Module):
         check_cell_dim(dim_of(case.data), config.domain.cell_dim, "the training meshes")
         check_roles(case, config.inputs, x)
         return list(unfamiliar(config, self.radius, *case.points(NODES), x, time_steps(case)))
+
+    def _x_for_missing_fields(self, case: Case) -> Tensor | None:
+        return None if all(map(case.has, self._config.schema.reads)) else self._given_x(case)
 
     def _given_x(self, case: Case) -> Tensor | None:
         """``data.x`` as ``[n, 1, c]``, or None if the fields are to be read."""

@@ -188,3 +188,34 @@ def test_mixed_dimensions_are_refused(run, odd, kind):
     result = train_on(run, meshes)
     assert ("coordinates, and not" if kind == "triangle" else "a surface") in result.err
     assert not Path("m").exists()
+
+
+def test_all_cases_that_never_ran_are_named_also_if_they_come_first(run):
+    for k in range(3):
+        shutil.rmtree(f"runs/run {k}")
+        foam.write_case(Path(f"runs/run {k}"))
+    result = run("train", "runs", "--out", "new", "--validation", "0", *NAMES, *TINY)
+    assert result.err.count("never ran") == 3
+
+
+def test_no_row_is_needed_if_all_inputs_are_set_and_a_wrong_name_is_reported_once(run):
+    write_table("designs/cases.csv", ROWS[:1])
+    command = "predict", "model", "designs", "--out", "out", "--set", "mode=SA", "--set"
+    assert run(*command, "re=2000").err.count("is no input") == 1
+    assert run(*command, "Re=2000")[0] == 0
+    assert len(table("out/predictions.csv")) == 4
+
+
+def test_a_table_among_clouds_in_its_own_format_is_no_case(run):
+    Path("clouds").mkdir()
+    for name, *_ in ROWS:
+        cloud = pygno.from_points(torch.rand(40, 2))
+        pygno.write(f"clouds/{name}.csv", cloud.update({"u": cloud.pos[:, 0]}))
+    write_table("clouds/doe.csv")
+    flags = "--table", "clouds/doe.csv", "--out"
+    assert (
+        run("train", "clouds", "--inputs", "Re", "--targets", "u,CL", *TINY, *flags, "new")[0] == 0
+    )
+    result = run("predict", "new", "clouds", *flags, "out")
+    assert "left out" not in result.err
+    assert list(table("out/predictions.csv")) == [row[0] for row in ROWS]

@@ -68,6 +68,16 @@ def test_the_winding_of_an_open_surface_does_not_matter():
     torch.testing.assert_close(model(reversed_), model(mesh))
 
 
+def test_the_normal_of_a_sheet_has_no_jump_in_half_a_turn():
+    flat, normals = square(1), []
+    for angle in torch.linspace(0, math.pi, 60).tolist():
+        axes = torch.tensor([[math.cos(angle), 0, math.sin(angle)], [0, 1, 0]]).double()
+        sheet = pygno.from_cells(flat.pos @ axes, {"triangle": flat.face.T})
+        normals.append(walls_of(sheet).normals[0, 0])
+    torch.testing.assert_close(normals[0], normals[-1], rtol=0, atol=1e-6)  # the same plane
+    assert torch.stack(normals).diff(dim=0).norm(dim=1).max() < 0.1
+
+
 @pytest.mark.parametrize(
     "columns", [{}, {"components": 0}, {"case_inputs": [0], "wall_inputs": [1]}]
 )
@@ -110,7 +120,8 @@ def test_fit_finds_the_one_way_in_which_the_shapes_differ():
     meshes = [T.Scale((1.0, height))(square()) for height in (0.97, 0.98, 0.99, 1.0)]
     model = small(0).fit(meshes)
     code = (torch.stack([*map(spectrum_of, meshes)]) - model.code_mean) @ model.code_basis
-    assert code[:, 0].diff().abs().min() > 5 * code[:, 1:].abs().max()
+    code = model.code_range * code.tanh()
+    assert code[:, 0].diff().abs().min() > 3 * code[:, 1:].abs().max()
 
 
 @pytest.mark.parametrize(

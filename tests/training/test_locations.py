@@ -159,6 +159,33 @@ def test_the_wall_pressure_and_lift_of_unseen_airfoils_on_finer_meshes(tmp_path)
     assert sum(errors["CL"]) / 4 < 0.03
 
 
+@pytest.mark.parametrize("radii", [[1.0], [1.0, 1.2]])
+def test_a_sweep_of_loads_on_few_shapes_holds_on_a_finer_mesh(tmp_path, radii):
+    def disk(load, radius, sides):
+        angle = torch.arange(sides).double() * 2 * torch.pi / sides
+        rim, k = radius * torch.stack([angle.cos(), angle.sin()], 1), torch.arange(sides)
+        fan = torch.stack([k, k.roll(-1), 0 * k + sides], 1)
+        data = pygno.from_cells(torch.cat([rim, 0 * rim[:1]]), {"triangle": fan})
+        load = torch.tensor([load]).double()
+        return data.update({"case_load": load, "case_work": radius * load**2})
+
+    cases = [disk(1 + k / 7, radius, 24) for k in range(8) for radius in radii]
+    model = pygno.training.train(
+        cases, tmp_path, inputs="load", targets="work", validation=0, max_steps=150
+    )
+    assert model.outputs(disk(1.5, 1.0, 200))["work"].item() == pytest.approx(2.25, rel=0.02)
+
+
+def test_parameters_replace_the_field_data_in_every_call(tmp_path):
+    model = train([*map(plate, range(4))], tmp_path, inputs="load", targets="u")
+    mesh, given = plate(9), {"load": 1.5}
+    expected = model(mesh.clone().update({"case_load": torch.tensor([1.5])}))[:, 0]
+    predicted = model.predict(mesh, given)
+    assert predicted.case_load.tolist() == [1.5] != mesh.case_load.tolist()
+    for out in predicted.u_pred, model.outputs(mesh, given)["u"], model(mesh, parameters=given):
+        torch.testing.assert_close(out.flatten(), expected)
+
+
 def test_a_curve_is_learned_from_its_own_shape(tmp_path):
     def wall(mesh):
         return pygno.mesh.patch(mesh, "wall")

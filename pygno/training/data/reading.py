@@ -79,11 +79,12 @@ def _read(study: Study, request: Request, dim: int | None, store: Store, report:
     cases: dict[int, StoredCase] = {}
     faults: dict[int, str] = {}
     labels: set[tuple[str, str]] = set()
-    may_be_solid = False
+    may_be_solid, opened = False, 0
     for done, index in enumerate([*training, *held_out]):
         report(done / len(study), "Reading")
         try:
             with study.opened(index, request.inputs + request.targets, dim) as case:
+                opened += 1
                 if surveyor is None:
                     schema = request.schema or _described(case, request)
                     surveyor = Surveyor(schema, len(training), request.reads_walls)
@@ -98,12 +99,18 @@ def _read(study: Study, request: Request, dim: int | None, store: Store, report:
             if isinstance(error, Solid) and may_be_solid:
                 raise
             faults[index] = str(error)
-            if surveyor is None and len(faults) == min(_TRIES, len(study)):
-                raise ValueError(faults[min(faults)]) from error
+            if surveyor is None and opened == min(_TRIES, len(study)):  # most likely a typo
+                tried = f" All {len(faults)} cases that were tried are faulty." * (len(faults) > 1)
+                raise ValueError(faults[min(faults)] + tried) from error
         else:
             if example is None or held_out[:1] == [index]:
                 example = index, case
-    raise_faults([faults[index] for index in sorted(faults)], len(study))
+    advice = ""
+    if cases and 2 * len(faults) > len(study):
+        advice = (
+            f" They are compared with {study.names[next(iter(cases))]}, which may be the odd one."
+        )
+    raise_faults([faults[index] for index in sorted(faults)], len(study), advice)
     assert surveyor is not None
     assert example is not None
     return Reading(surveyor.survey(), cases, training, held_out, example)

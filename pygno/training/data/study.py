@@ -49,6 +49,8 @@ class Study:
             raise TypeError(
                 f"data must be a folder, a data set or a list of Data, not {type(source).__name__}."
             )
+        if isinstance(source, MeshFolder):
+            source = source[[k for k, path in enumerate(source.paths) if not is_table(path, table)]]
         if len(source) == 0:
             raise ValueError("data holds no samples.")
         self.dataset, self.is_series = source, is_series
@@ -113,7 +115,7 @@ def flattened(data: Data, names: Sequence[str], dim: int | None) -> Flattened | 
     except NotPlanar as error:
         if dim is None:
             return None
-        raise Solid(f"it has 3 coordinates, and not 2: {error}") from error
+        raise Solid(f"it has 3 coordinates, and not 2. Nor can it be flattened: {error}") from error
 
 
 def in_folder(
@@ -129,6 +131,11 @@ def case_name(path: Path, folder: Path) -> str:
     """Its path within the folder, less a file's suffix."""
     relative = path.relative_to(folder)
     return (relative if path.is_dir() else relative.with_suffix("")).as_posix()
+
+
+def is_table(path: Path, table: str | os.PathLike[str] | None) -> bool:
+    """Among clouds in CSV files, nothing else tells the table from a case."""
+    return table is not None and path.resolve() == Path(table).resolve()
 
 
 def find_table(table: str | os.PathLike[str] | None, folder: Path | None) -> Table | None:
@@ -176,12 +183,12 @@ def about(name: str, table: Table | None) -> Iterator[None]:
         raise kind(f"{name}: {error}") from error
 
 
-def raise_faults(faults: list[str], cases: int) -> None:
+def raise_faults(faults: list[str], cases: int, advice: str = "") -> None:
     """One error for all faulty cases."""
     if faults:
         count = f"{len(faults):,} of {cases:,} cases are faulty. " * (len(faults) > 1)
         more = f" And {len(faults) - _NAMED:,} more." * (len(faults) > _NAMED)
-        raise ValueError(count + " ".join(faults[:_NAMED]) + more)
+        raise ValueError(count + " ".join(faults[:_NAMED]) + more + advice)
 
 
 def _listed(names: list[str]) -> str:

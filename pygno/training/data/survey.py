@@ -72,6 +72,7 @@ class Surveyor:
         self._wall_spacings: list[float] = []
         self._steps: dict[float, str] = {}
         self._cell_dim: int | None = None
+        self._cloud: str | None = None
 
     def add(self, case: Case, sample: Sample, name: str, is_held_out: bool) -> None:
         cell_dim = dim_of(case.data)
@@ -81,6 +82,7 @@ class Surveyor:
         for field, roles in zip(self.schema.inputs, self._roles, strict=True):
             if len(roles) > 1:
                 roles &= roles_of(case, field, case.columns([field], NODES))
+        self._cloud = self._cloud or (None if cell_dim else name)
         self.reads_walls = self.reads_walls and case.walls is not None
         if is_held_out:
             return
@@ -94,6 +96,12 @@ class Surveyor:
             self._wall_spacings += sizes[sizes > 0].sort().values[:1].tolist()
 
     def survey(self) -> Survey:
+        if self._cloud and self._cell_dim:
+            warnings.warn(
+                f"{self._cloud} is a cloud among meshes, so no model can read the walls of any "
+                "case. Give its mesh, or leave it out.",
+                stacklevel=1,
+            )
         x, y, box, measure, spacings = map(torch.stack, zip(*self._rows, strict=True))
         low, high = box[:, 0].amin(0), box[:, 1].amax(0)
         if (side := float((high - low).max())) == 0:

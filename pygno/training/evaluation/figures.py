@@ -11,6 +11,7 @@ from matplotlib.figure import Figure, SubFigure
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pygno.mesh.attributes import drop
 from pygno.plotting import plot
 from pygno.plotting.pieces import varying_axes
 from pygno.refinement.figure import COLORS, label_axes, log_axis, new_figure
@@ -76,6 +77,7 @@ def _draw_row(row: SubFigure, case: Case, field: Field, truth: Tensor, out: Tens
     else:
         mesh = copy.copy(case.mesh(field.patch))
         values = [f.masked_fill(~used, torch.nan) for f in values]
+        drop(mesh, "value")
         key = "cell_value" if field.support == "cells" else "value"
     in_space = len(varying_axes(mesh.pos)) == 3
     panels = row.subplots(1, 3, subplot_kw={"projection": "3d"} if in_space else {})
@@ -84,16 +86,16 @@ def _draw_row(row: SubFigure, case: Case, field: Field, truth: Tensor, out: Tens
     scale: dict[str, Any] = {"limits": (low, high) if low < high else None}
     titles, styles = ("truth", "prediction", "error"), (scale, scale, {"cmap": "magma"})
     for axes, value, title, style in zip(panels, values, titles, styles, strict=True):
-        plot(mesh.update({key: value}), key, ax=axes, title=title, **style)
+        plot(mesh.update({key: value}), "value", ax=axes, title=title, **style)
     if mesh.pos.shape[1] == 2 and len(varying_axes(mesh.pos)) == 2:
         _zoom(panels, mesh.pos)
 
 
 def _zoom(panels: Iterable[Axes], pos: Tensor) -> None:
-    """On the half of the nodes around their median, if they take up little of a far field."""
+    """On the nodes around their median, if they take up little of a far field."""
     centre = pos.median(0).values
     reach = (pos - centre).abs().amax(1)
-    if (half := float(reach.median())) < reach.max() / 8:
+    if (half := 1.5 * float(reach.median())) < reach.max() / 5:
         x, y = centre.tolist()
         for axes in panels:
             axes.set(xlim=(x - half, x + half), ylim=(y - half, y + half))

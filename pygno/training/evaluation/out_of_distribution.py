@@ -60,10 +60,9 @@ def _out_of_range(config: Config, x: Tensor) -> Iterator[str]:
     ):
         margin = (most - least) / 2 + 1e-6 * max(abs(least), abs(most))
         if value.min() < least - margin or value.max() > most + margin:
-            yield (
-                f"{name!r} runs from {value.min():.3g} to {value.max():.3g}, far outside the "
-                f"trained range of {least:.3g} to {most:.3g}."
-            )
+            low, high = (f"{end:.3g}" for end in value.aminmax())
+            found = f"is {low}" if low == high else f"runs from {low} to {high}"
+            yield f"{name!r} {found}, far outside the trained range of {least:.3g} to {most:.3g}."
 
 
 def _box(low: list[float], high: list[float]) -> str:
