@@ -20,10 +20,8 @@ import trimesh
 from measure import describe_machine, extra_bytes
 
 import pygno
-from pygno.cells.storage import split_cells
 from pygno.io.reading import parse
 from pygno.mesh.nearest import SimplexTree
-from pygno.quadrature.boundary import boundary_cells
 from pygno.transforms import AddBoundaryDistance
 
 Save = Callable[[Path, meshio.Mesh], object]
@@ -201,9 +199,7 @@ def formats(folder: Path, cells: int, repeats: int, skipped: tuple[str, ...]) ->
 
 def wall_row(label: str, path: Path, repeats: int) -> None:
     mesh = pygno.read(path, dtype=torch.float64)
-    cells = split_cells(mesh.cell_index, mesh.cell_size, mesh.cell_type)
-    (sides,) = boundary_cells(cells).values()
-    pos = mesh.pos
+    pos, sides = mesh.pos, pygno.mesh.surface(mesh).simplices
     wall_nodes, wall_sides = sides.unique(return_inverse=True)
     arrays = pos.numpy(), pos[wall_nodes].numpy(), wall_sides.numpy()
 

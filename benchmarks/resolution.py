@@ -1,6 +1,7 @@
 """Error against resolution, for models that were trained equally long on 1,000-node meshes."""
 
 import argparse
+import itertools
 import math
 import tempfile
 from collections.abc import Callable
@@ -64,7 +65,7 @@ def plot(errors: dict[str, dict[tuple[int, int], float]], path: Path) -> None:
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     titles = {1: "Uniform meshes", GRADING: f"Meshes graded {GRADING} to 1"}
     for axes, (grading, title) in zip(panels, titles.items(), strict=True):
-        for color, (name, row) in zip(COLORS, errors.items(), strict=False):
+        for color, (name, row) in zip(itertools.cycle(COLORS), errors.items()):
             points = [(nodes, error) for (nodes, g), error in row.items() if g == grading]
             axes.plot(
                 *zip(*points, strict=True), "o-" if name in OURS else "s--", color=color, label=name
