@@ -82,7 +82,7 @@ def test_a_boundary_layer_is_resolved_inside_a_far_field(backend, shift):
 
 def test_sizes_may_span_many_orders_or_all_simplices_coincide(backend):
     corners = (0.5 ** torch.arange(400, dtype=torch.float64)).view(-1, 1, 1)
-    if backend != "reference":  # which rounds to the scale of the whole set
+    if backend == "native":  # The others use the reference, which rounds to the whole set's scale.
         assert torch.equal(SimplexTree(corners).nearest(1.1 * corners[:, 0])[0], torch.arange(400))
     assert SimplexTree(torch.ones(400, 3, 2)).distance(torch.tensor([[4.0, 5]])).item() == 5
 
