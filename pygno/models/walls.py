@@ -92,9 +92,10 @@ def wall_offsets(walls: Walls, pos: Tensor, wall_spacing: float) -> Tensor:
     offset = (barycentric[..., None] * (pos[:, None] - walls.corners[simplex])).sum(1)
     # Several faces are equally near to a sharp corner, and their numbering must not choose.
     is_corner = barycentric.amax(1)[:, None, None] > 1 - 1e-9
-    normals = _corner_normals(walls)[simplex].where(is_corner, walls.normals[simplex])
+    face_normals = walls.normals[simplex]
+    normals = _corner_normals(walls)[simplex].where(is_corner, face_normals)
     inward = -unit((barycentric[..., None] * normals).sum(1))
-    inward = inward * walls.normals[simplex].norm(dim=2).mean(1, keepdim=True)
+    inward = inward * face_normals.norm(dim=2).mean(1, keepdim=True)
     distance = offset.norm(dim=1, keepdim=True)
 
     (off_wall,) = (distance[:, 0] > 1e-6 * wall_spacing).nonzero(as_tuple=True)

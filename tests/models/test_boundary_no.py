@@ -121,7 +121,7 @@ def test_fit_finds_the_one_way_in_which_the_shapes_differ():
     model = small(0).fit(meshes)
     code = (torch.stack([*map(spectrum_of, meshes)]) - model.code_mean) @ model.code_basis
     code = model.code_range * code.tanh()
-    assert code[:, 0].diff().abs().min() > 3 * code[:, 1:].abs().max()
+    assert code[:, 0].diff().abs().min() > 5 * code[:, 1:].abs().max()
 
 
 @pytest.mark.parametrize(

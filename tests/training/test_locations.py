@@ -151,7 +151,7 @@ def test_a_series_of_cell_fields_is_stepped_on_the_cells(tmp_path):
 def test_the_wall_pressure_and_lift_of_unseen_airfoils_on_finer_meshes(tmp_path):
     names = {"inputs": "aoa", "targets": ["wall/pressure", "CL"], "batch_size": 16}
     options = {"channels": 32, "depth": 2}
-    model = train(Airfoils(24, 32), tmp_path, options=options, max_steps=300, **names)
+    model = train(Airfoils(24, 32), tmp_path, options=options, max_steps=200, **names)
     low, high = torch.tensor(json.loads((tmp_path / "config.json").read_text())["options"]["body"])
     assert (high - low)[0].item() == pytest.approx(1, abs=0.01)  # the chord, not the far field
     errors = evaluate(model, Airfoils(4, 64, seed=1)).errors
