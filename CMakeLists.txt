@@ -45,7 +45,8 @@ endfunction()
 
 function(add_cpu_backend name)
   add_backend(${name} csrc/cpu/attention.cpp csrc/cpu/integral.cpp csrc/cpu/reduce.cpp
-              csrc/cpu/search.cpp csrc/cpu/nearest.cpp csrc/cpu/layout.cpp csrc/cpu/threads.cpp)
+              csrc/cpu/search.cpp csrc/cpu/nearest.cpp csrc/cpu/layout.cpp csrc/cpu/threads.cpp
+              csrc/cpu/modulated_mlp.cpp)
   target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
 endfunction()
 

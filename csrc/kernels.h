@@ -68,6 +68,38 @@ void build_tree(const SimplexTree& tree, int64_t* nodes);
 void find_nearest(const SimplexTree& tree, const double* points, int64_t count, int64_t* simplex,
                   double* barycentric);
 
+// A residual MLP that is modulated for each sample -----------------------------------------------
+
+// Layers of one size: [layers, outputs, inputs] and [layers, outputs].
+template <class T>
+struct LinearStack {
+  T *weight, *bias;
+};
+
+template <class T>
+struct ModulatedMlp {
+  const T* x;                                  // [samples, points, inputs]
+  const T* film;                               // [samples, depth, 2, channels]: scale and shift
+  LinearStack<const T> lift, blocks, project;  // one layer; two for each block; one for each sample
+  int64_t samples, points;
+  int inputs, channels, depth, outputs;
+};
+
+// What one thread writes to. All threads share `x`, and the others are zeros to add to.
+template <class T>
+struct ModulatedGradients {
+  T *x, *film;
+  LinearStack<T> lift, blocks, project;
+};
+
+// CPU only. `out` is [samples, points, outputs].
+template <class T>
+void modulated_mlp(const ModulatedMlp<T>& mlp, int parts, T* out);
+
+template <class T>
+void modulated_mlp_backward(const ModulatedMlp<T>& mlp, const T* grad_out,
+                            const std::vector<ModulatedGradients<T>>& parts);
+
 // Reductions over rows ---------------------------------------------------------------------------
 
 // The message along an edge is its source's row of x.

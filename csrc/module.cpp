@@ -121,6 +121,46 @@ void bind_attention(nb::module_& module) {
           });
 }
 
+template <class T>
+using ModulatedArgs = std::array<Array<T>, 8>;
+
+template <class T>
+ModulatedMlp<T> unpack(const ModulatedArgs<T>& args) {
+  const auto& [x, film, lift, lift_bias, blocks, block_bias, project, project_bias] = args;
+  return {x.data(),
+          film.data(),
+          {lift.data(), lift_bias.data()},
+          {blocks.data(), block_bias.data()},
+          {project.data(), project_bias.data()},
+          extent(x, 0),
+          extent(x, 1),
+          static_cast<int>(x.shape(2)),
+          static_cast<int>(lift.shape(0)),
+          static_cast<int>(blocks.shape(0)),
+          static_cast<int>(project.shape(1))};
+}
+
+template <class T>
+void bind_modulated_mlp(nb::module_& module) {
+  bind<3>(module, "modulated_mlp", [](const ModulatedArgs<T>& mlp, int parts, const Array<T>& out) {
+    modulated_mlp(unpack<T>(mlp), parts, out.data());
+  });
+  bind<3>(module, "modulated_mlp_backward",
+          [](const ModulatedArgs<T>& mlp, const Array<T>& grad,
+             const std::vector<ModulatedArgs<T>>& sums) {
+            std::vector<ModulatedGradients<T>> parts;
+            for (const auto& [x, film, lift, lift_bias, blocks, block_bias, project, project_bias] :
+                 sums) {
+              parts.push_back({x.data(),
+                               film.data(),
+                               {lift.data(), lift_bias.data()},
+                               {blocks.data(), block_bias.data()},
+                               {project.data(), project_bias.data()}});
+            }
+            modulated_mlp_backward(unpack<T>(mlp), grad.data(), parts);
+          });
+}
+
 using TreeArgs = std::tuple<Array<double>, Array<double>, Array<int64_t>>;
 
 SimplexTree unpack(const TreeArgs& args) {
@@ -140,6 +180,8 @@ void bind_own(nb::module_& module) {
             find_nearest(unpack(tree), points.data(), extent(points, 0), simplex.data(),
                          barycentric.data());
           });
+  bind_modulated_mlp<float>(module);
+  bind_modulated_mlp<double>(module);
   bind_attention<float>(module);
   bind_attention<double>(module);
 }
