@@ -5,28 +5,49 @@ from collections.abc import Callable
 import mpmath as mp
 
 mp.mp.dps = 60
-Function = Callable[[mp.mpf], mp.mpf]
+Numbers = list[mp.mpf]
 
 
-def nodes(low: mp.mpf, high: mp.mpf, count: int) -> list[mp.mpf]:
+def nodes(low: mp.mpf, high: mp.mpf, count: int) -> Numbers:
     return [(low + high + (high - low) * mp.cospi(k / mp.mpf(count - 1))) / 2 for k in range(count)]
 
 
-def minimax(rows: list[list[mp.mpf]], targets: list[mp.mpf]) -> None:
-    """Minimise the largest error of a linear system, by Lawson's reweighted least squares."""
-    basis, values, share = mp.matrix(rows), mp.matrix(targets), [mp.mpf(1)] * len(rows)
+def minimax(system: Callable[[Numbers], tuple[list[Numbers], Numbers]]) -> None:
+    """Minimise the largest error of a linear system, by Lawson's reweighted least squares.
+
+    ``system`` gives the rows and the targets, and may depend on the solution so far.
+    """
+    coefficients: Numbers = []
+    share = [mp.mpf(1)] * len(system(coefficients)[0])
     for _ in range(12):
+        basis, values = map(mp.matrix, system(coefficients))
         weighted = basis.T * mp.diag(share)
-        coefficients = mp.lu_solve(weighted * basis, weighted * values)
-        errors = [abs(error) for error in basis * coefficients - values]
+        solution = mp.lu_solve(weighted * basis, weighted * values)
+        coefficients, errors = list(solution), [abs(error) for error in basis * solution - values]
         share = [s * error / max(errors) for s, error in zip(share, errors, strict=True)]
     print(f"// error {float(max(errors)):.1e}\n{[float(c) for c in coefficients]}")
 
 
-def fit(target: Function, weight: Function, low: mp.mpf, high: mp.mpf, terms: int) -> None:
-    at = nodes(low, high, 120)
-    rows = [[weight(t) * t**k for k in reversed(range(terms))] for t in at]
-    minimax(rows, [weight(t) * target(t) for t in at])
+def fit_power(terms: int) -> None:
+    at = nodes(mp.mpf(-0.5), mp.mpf(0.5), 120)
+    rows = [[2**-x * x**k for k in reversed(range(terms))] for x in at]
+    minimax(lambda _: (rows, [mp.mpf(1)] * len(at)))
+
+
+def fit_tail(degree: int) -> None:
+    """Phi(-a) * exp(a^2 / 2) as a quotient, whose denominator leads with a one, not printed."""
+
+    def system(last: Numbers) -> tuple[list[Numbers], Numbers]:
+        rows, targets = [], []
+        for a in nodes(mp.mpf(0), mp.mpf(10), 120):
+            denominator = mp.polyval([1, *last[degree + 1 :]], a) if last else (2 + a) ** degree
+            gaussian, tail = mp.exp(-(a**2) / 2), mp.ncdf(-a)
+            powers = [(1 + a) * a**k / denominator for k in range(degree, -1, -1)]
+            rows.append([gaussian * p for p in powers] + [-tail * p for p in powers[1:]])
+            targets.append(tail * powers[0])
+        return rows, targets
+
+    minimax(system)
 
 
 def fit_piece(piece: int, per_unit: float = 2.5625, terms: int = 6) -> None:
@@ -37,27 +58,12 @@ def fit_piece(piece: int, per_unit: float = 2.5625, terms: int = 6) -> None:
         rows.append([4 * u**k for k in powers])
         rows.append([u**k + (piece + u) * k * u ** max(k - 1, 0) for k in powers])
         targets += [4 * mp.ncdf(-a), mp.ncdf(-a) - a * mp.npdf(a)]
-    minimax(rows, targets)
-
-
-def distance(t: mp.mpf) -> mp.mpf:
-    """The inverse of t = 1 / (1 + a / 4)."""
-    return 4 * (1 / t - 1)
-
-
-def gaussian(t: mp.mpf) -> mp.mpf:
-    return mp.exp(-(distance(t) ** 2) / 2)
+    minimax(lambda _: (rows, targets))
 
 
 if __name__ == "__main__":
-    for power_terms, tail_terms in [(6, 7), (12, 16)]:
-        fit(lambda x: 2**x, lambda x: 2**-x, mp.mpf(-0.5), mp.mpf(0.5), power_terms)
-        fit(
-            lambda t: mp.ncdf(-distance(t)) / gaussian(t),
-            lambda t: gaussian(t) * (1 + distance(t)),
-            1 / mp.mpf(3.5),
-            mp.mpf(1),
-            tail_terms,
-        )
+    for power_terms, tail_degree in [(6, 3), (12, 7)]:
+        fit_power(power_terms)
+        fit_tail(tail_degree)
     for piece in range(15):
         fit_piece(piece)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -86,6 +87,20 @@ inline void store(T* to, Vec<T> v, int64_t count) {
   if (count >= lanes<T>) return store(to, v);
 #if defined(__AVX512F__)
   _mm512_mask_storeu_epi32(to, (1u << count * sizeof(T) / 4) - 1, __m512i(v));
+#elif defined(__AVX2__)
+  // In pieces of 16, 8 and 4 bytes, because AMD's processors are slow at masked stores.
+  const int64_t bytes = count * sizeof(T);
+  char* next = reinterpret_cast<char*>(to);
+  __m128i rest = _mm256_castsi256_si128(__m256i(v));
+  if (bytes & 16) {
+    _mm_storeu_si128(reinterpret_cast<__m128i_u*>(next), rest);
+    rest = _mm256_extracti128_si256(__m256i(v), 1), next += 16;
+  }
+  if (bytes & 8) {
+    std::memcpy(next, &rest, 8);
+    rest = _mm_unpackhi_epi64(rest, rest), next += 8;
+  }
+  if (bytes & 4) std::memcpy(next, &rest, 4);
 #else
   for (int lane = 0; lane < lanes<T>; ++lane) {
     if (lane < count) to[lane] = v[lane];
@@ -157,6 +172,15 @@ inline V larger(V a, V b) {
   if constexpr (sizeof(a[0]) == 4) return _mm256_max_ps(a, b);
 #endif
   return a > b ? a : b;
+}
+
+// `negative` in the lanes where x is, and else `positive`. Zero and NaN may count as either.
+template <class T>
+inline Vec<T> by_sign(Vec<T> x, Vec<T> negative, Vec<T> positive) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) return _mm256_blendv_ps(positive, negative, x);
+#endif
+  return x < Vec<T>{} ? negative : positive;
 }
 
 template <class T>
