@@ -49,7 +49,9 @@ class Affine {
   int64_t size() const { return int64_t{depth_} * outputs_; }
 
   void apply(View<T> x, int rows, View<T> out) const {
-    product<Product::assign>(x, matrix_.view(), out, rows, depth_, outputs_);
+    if (depth_ > inputs_)
+      return product<Product::affine>(x, matrix_.view(), out, rows, inputs_, outputs_);
+    product<Product::assign>(x, matrix_.view(), out, rows, inputs_, outputs_);
   }
 
   void pull_back(View<T> grad_out, int rows, View<T> grad_x) const {

@@ -64,6 +64,7 @@ void transpose(const T* from, int64_t rows, int64_t columns, View<T> to) {
 
 enum class Product {
   assign,          // C = A B
+  affine,          // C = A B + the row of B after its last
   scale,           // C *= A B, element by element
   add_transposed,  // C += A' B
 };
@@ -71,7 +72,13 @@ enum class Product {
 // Rows x Vectors sums stay in registers through the whole inner product.
 template <Product Kind, int Rows, int Vectors, class T>
 void product_block(View<T> a, View<T> b, View<T> c, int64_t depth, int64_t columns) {
-  Vec<T> sum[Rows][Vectors] = {};
+  Vec<T> sum[Rows][Vectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) {
+    const Vec<T> first = Kind == Product::affine ? load(b[depth] + v * lanes<T>) : Vec<T>{};
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) sum[r][v] = first;
+  }
   for (int64_t k = 0; k < depth; ++k) {
     Vec<T> right[Vectors];
 #pragma GCC unroll 4
@@ -88,7 +95,7 @@ void product_block(View<T> a, View<T> b, View<T> c, int64_t depth, int64_t colum
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
       T* to = c[r] + v * lanes<T>;
-      if (Kind == Product::assign) store(to, sum[r][v]);
+      if (Kind == Product::assign || Kind == Product::affine) store(to, sum[r][v]);
       if (Kind == Product::scale) store(to, load(to) * sum[r][v]);
       if (Kind == Product::add_transposed) {
         add_to(to, sum[r][v], v + 1 < Vectors ? lanes<T> : columns - v * lanes<T>);

@@ -43,8 +43,12 @@ class Layers {
 
   void apply(int l, const Tile<T>& tile, int rows, View<T> out) {
     const int width = mlp_.width[l + 1];
-    product<Product::assign>(values_[l].view(), weights_[l].view(), out, rows, mlp_.width[l] + 1,
-                             width);
+    const View<T> in = values_[l].view(), matrix = weights_[l].view();
+    if (integral_.order == 0) {  // All rows end in a one.
+      product<Product::affine>(in, matrix, out, rows, mlp_.width[l], width);
+    } else {
+      product<Product::assign>(in, matrix, out, rows, mlp_.width[l] + 1, width);
+    }
     if (l > 0) return;
     const auto add_term = [&](const T* term, const int64_t* node) {
       for (int e = 0; term && e < tile.size; ++e)
