@@ -253,26 +253,32 @@ template <class T>
 void attend_backward(const Attention<T>& attention, const Attended<T>& out, const T* grad_mean,
                      const AttentionGradients<T>& gradients);
 
-// The same with the affine maps around it, whose biases are their last rows. The heads come in
-// groups, and only one group's keys and values exist at a time.
+// The affine maps around attention, whose biases are their last rows.
+template <class T>
+struct HeadMaps {
+  T* source;  // [all heads, inputs + 1, 2 * channels]
+  T* query;   // [all heads, inputs + 1, channels + terms]
+  T* out;     // [all heads, channels + terms, outputs]
+};
+
+// Attention with its maps. The heads come in groups, and only one group's keys and values exist at
+// a time.
 template <class T>
 struct AttentionLayer {
   Quadrature quadrature;
   const T *source_x, *query_x;  // [functions, points, inputs]
-  const T* source_map;          // [groups, inputs + 1, heads * 2 * channels]
-  const T* query_map;           // [groups, inputs + 1, heads * (channels + terms)]
-  const T* out_map;             // [groups, heads * (channels + terms), outputs]
-  T* keys;                      // scratch, [sources, stride]: whole vectors for one group
-  int64_t functions, groups, queries, stride;
-  int heads, channels, terms, inputs, outputs;
+  HeadMaps<const T> maps;
+  int64_t functions, groups, queries;
+  int heads;  // in each group
+  int channels, terms, inputs, outputs;
 };
 
-// Zeros to add to. As in Gradients, all but the inputs and the queries' places come in `parts`.
+// Zeros to add to. As in Gradients, the sources' places and weights come in `parts`.
 template <class T>
 struct LayerGradients {
   int parts;
-  T *source_x, *query_x, *source_map, *query_map, *out_map;
-  T* keys;                                       // scratch, which need not be zero
+  T *source_x, *query_x;
+  HeadMaps<T> maps;
   double *source_pos, *query_pos, *quad_weight;  // optional, all or none
 };
 

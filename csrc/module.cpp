@@ -60,26 +60,21 @@ void bind_own(nb::module_& module) {
 }
 #else
 template <class T>
-using LayerArgs =
-    std::tuple<QuadratureArgs, Array<T>, Array<T>, Array<T>, Array<T>, Array<T>, Array<T>, int>;
+using LayerArgs = std::tuple<QuadratureArgs, Array<T>, Array<T>, Array<T>, Array<T>, Array<T>, int>;
 
 template <class T>
 AttentionLayer<T> unpack(const LayerArgs<T>& args) {
-  const auto& [quadrature, source_x, query_x, source_map, query_map, out_map, keys, heads] = args;
-  const int channels = static_cast<int>(source_map.shape(2)) / (2 * heads);
-  const int terms = static_cast<int>(query_map.shape(2)) / heads - channels;
+  const auto& [quadrature, source_x, query_x, source_map, query_map, out_map, heads] = args;
+  const int channels = static_cast<int>(source_map.shape(2)) / 2;
+  const int terms = static_cast<int>(query_map.shape(2)) - channels;
   if (terms > max_terms) throw std::invalid_argument("too many position terms");
   return {unpack(quadrature),
           source_x.data(),
           query_x.data(),
-          source_map.data(),
-          query_map.data(),
-          out_map.data(),
-          keys.data(),
+          {source_map.data(), query_map.data(), out_map.data()},
           extent(query_x, 0),
-          extent(out_map, 0),
+          extent(out_map, 0) / heads,
           extent(query_x, 1),
-          extent(keys, 1),
           heads,
           channels,
           terms,
@@ -88,20 +83,17 @@ AttentionLayer<T> unpack(const LayerArgs<T>& args) {
 }
 
 template <class T>
-using LayerGradientsArgs = std::tuple<Array<T>, Array<T>, Array<T>, Array<T>, Array<T>, Array<T>,
+using LayerGradientsArgs = std::tuple<int, Array<T>, Array<T>, Array<T>, Array<T>, Array<T>,
                                       Optional<double>, Optional<double>, Optional<double>>;
 
 template <class T>
 LayerGradients<T> unpack(const LayerGradientsArgs<T>& args) {
-  const auto& [source_x, query_x, source_map, query_map, out_map, keys, source_pos, query_pos,
+  const auto& [parts, source_x, query_x, source_map, query_map, out_map, source_pos, query_pos,
                quad_weight] = args;
-  return {static_cast<int>(keys.shape(0)),
+  return {parts,
           source_x.data(),
           query_x.data(),
-          source_map.data(),
-          query_map.data(),
-          out_map.data(),
-          keys.data(),
+          {source_map.data(), query_map.data(), out_map.data()},
           data(source_pos),
           data(query_pos),
           data(quad_weight)};

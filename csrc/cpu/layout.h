@@ -28,6 +28,11 @@ class Layout {
   int64_t slot_of(int64_t source) const { return slots_.empty() ? source : slots_[source]; }
   int64_t source_in(int64_t slot) const { return slots_.empty() ? slot : sources_[slot]; }
 
+  void slots_of(const int64_t* sources, int count, int64_t* slots) const {
+    const int32_t* table = slots_.empty() ? nullptr : slots_.data();
+    for (int e = 0; e < count; ++e) slots[e] = table ? table[sources[e]] : sources[e];
+  }
+
   // Calls task(part, turns) on `parts` runs with about as many edges each. The runs depend on the
   // turns and `parts` alone, which makes results repeat bit for bit.
   template <class Task>

@@ -26,17 +26,22 @@ struct Span {
   Span<T, Vectors, true> padded() const { return {first, 0}; }
 };
 
-// Calls task(span) for spans that make up the channels, the widest first.
-template <class T, int Vectors = 4, class Task>
-[[gnu::always_inline]] inline void for_each_span(int64_t channels, Task task, int64_t first = 0) {
+// Calls task(span) for spans that make up the whole vectors of the channels, the widest first.
+template <class T, int Vectors, class Task>
+[[gnu::always_inline]] inline void for_each_whole_span(int64_t channels, Task task,
+                                                       int64_t first = 0) {
   for (; first + Vectors * lanes<T> <= channels; first += Vectors * lanes<T>) {
     task(Span<T, Vectors, true>{first, 0});
   }
-  if constexpr (Vectors > 1) {
-    for_each_span<T, Vectors / 2>(channels, task, first);
-  } else if (first < channels) {
-    task(Span<T, 1, false>{first, (channels - first) % lanes<T>});
-  }
+  if constexpr (Vectors > 1) for_each_whole_span<T, Vectors / 2>(channels, task, first);
+}
+
+// The same, and then for the channels that are left.
+template <class T, int Vectors = 4, class Task>
+[[gnu::always_inline]] inline void for_each_span(int64_t channels, Task task) {
+  for_each_whole_span<T, Vectors>(channels, task);
+  const int64_t rest = channels % lanes<T>;
+  if (rest > 0) task(Span<T, 1, false>{channels - rest, rest});
 }
 
 }  // namespace pygno

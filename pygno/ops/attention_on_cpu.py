@@ -12,8 +12,8 @@ from pygno.ops.gradients import count_parts
 if TYPE_CHECKING:
     from pygno.ops.fused_attention import Operands
 
-GROUP_BYTES = 6 * 2**20  # for the keys and values of the heads that run together
-_LANES = 16  # of the widest vector
+GROUP_BYTES = 12 * 2**20  # for the keys and values of the heads that run together
+_VECTOR_BYTES = 64  # The core pads a source's keys, and its values, to whole vectors.
 
 
 def forward(o: "Operands", out: Tensor, *kept: Tensor) -> None:
@@ -27,32 +27,15 @@ def backward(
     into: "Operands",
     geometry: Sequence[Any],
 ) -> None:
-    layer, parts = _layer(o), count_parts(o.ptr, len(o.source_pos))
-    *maps, keys, heads = layer[3:]
-    sums = [matrix.new_zeros(parts, *matrix.shape) for matrix in maps]
-    gradients = into.source_x, into.queried_x, *sums, keys.new_empty(parts, *keys.shape), *geometry
-    native.call("attend_layer_backward", grad.device, layer, kept, grad, gradients)
-    for (_, by_head), by_group in zip(into.sides, sums[1::-1], strict=True):
-        by_head.copy_(by_group.sum(0).unflatten(2, (heads, -1)).transpose(1, 2).flatten(0, 1))
-    into.out_map.copy_(sums[2].sum(0).view_as(into.out_map))
+    parts = count_parts(o.ptr, len(o.source_pos))
+    gradients = parts, *_features(into), *geometry
+    native.call("attend_layer_backward", grad.device, _layer(o), kept, grad, gradients)
+
+
+def _features(o: "Operands") -> tuple[Tensor, ...]:
+    return o.source_x, o.queried_x, o.source_map, o.query_map, o.out_map
 
 
 def _layer(o: "Operands") -> tuple[Any, ...]:
-    """With the maps of each group's heads side by side."""
-    heads = o.group_size(1, GROUP_BYTES)
-    source_map, query_map = (
-        maps.unflatten(0, (-1, heads)).transpose(1, 2).flatten(2).contiguous()
-        for maps in (o.source_map, o.query_map)
-    )
-    out_map = o.out_map.unflatten(0, (-1, heads)).flatten(1, 2)
-    keys = o.source_x.new_empty(len(o.source_pos), -(-source_map.shape[2] // _LANES) * _LANES)
-    return (
-        o.quadrature.for_core(),
-        o.source_x,
-        o.queried_x,
-        source_map,
-        query_map,
-        out_map,
-        keys,
-        heads,
-    )
+    budget = max(GROUP_BYTES, 2 * _VECTOR_BYTES * len(o.source_pos))
+    return o.quadrature.for_core(), *_features(o), o.group_size(1, budget)

@@ -94,6 +94,9 @@ def test_integral_over_very_uneven_rows(fast_backend, kernel, channels, hidden, 
         (3, 5, torch.float64, native.SCRATCH_BYTES),
         (1, 37, torch.float32, 1000),
         (2, 1, torch.float64, 0),
+        (8, 3, torch.float32, native.SCRATCH_BYTES),
+        (6, 5, torch.float32, native.SCRATCH_BYTES),
+        (12, 4, torch.float32, 0),
     ],
 )
 def test_attention_over_very_uneven_rows(fast_backend, monkeypatch, heads, width, dtype, scratch):
