@@ -62,8 +62,6 @@ template <class T>
 void tile_backward(const Integral<T>& integral, const Tile<T>& tile, auto& mlp, auto& contraction,
                    const T* grad_sums, const double* mean, const Gradients<T>& gradients, T* sums) {
   T sensitivity[tile_edges];
-  tile.prefetch_sources(integral.features);
-  tile.prefetch_sources(gradients.features);
   mlp.forward(tile);
   for (int s = 0; s < streams_of(integral); ++s) {
     const int64_t first = s * stream_width(integral);
@@ -114,10 +112,11 @@ void integrate(const Integral<T>& integral, T* out) {
   const Layout layout(integral.quadrature, source_bytes(integral));
   const Mixing<T> mixing(integral, streams_of(integral));
   layout.parallel_turns(parts, [&](int64_t, Turns turns) {
+    Recent recent(source_bytes(integral));
     with_parts(integral, false, [&](auto& mlp, auto contraction) {
       mixing.forward(turns, out, [&](Turns rows, T* sums) {
         for (Tile<T> tile(integral, layout, rows, mlp.input(), mlp.capacity); tile.advance();) {
-          tile.prefetch_sources(integral.features);
+          tile.prefetch_sources(recent, nullptr);
           mlp.forward(tile);
           for (int s = 0; s < streams_of(integral); ++s) {
             contraction.forward(tile, mlp.output(s), sums + s * stream_width(integral));
@@ -135,9 +134,11 @@ void integrate_backward(const Integral<T>& integral, const T* grad_out, const do
   const Mixing<T> mixing(integral, streams_of(integral));
   layout.parallel_turns(gradients.parts, [&](int64_t part, Turns turns) {
     const Gradients<T> own = own_copy(gradients, integral, part);
+    Recent recent(2 * source_bytes(integral));
     with_parts(integral, true, [&](auto& mlp, auto contraction) {
       mixing.backward(turns, grad_out, out, own.mixing, [&](Turns rows, const T* grad, T* sums) {
         for (Tile<T> tile(integral, layout, rows, mlp.input(), mlp.capacity); tile.advance();) {
+          tile.prefetch_sources(recent, own.features);
           tile_backward(integral, tile, mlp, contraction, grad, mean, own, sums);
         }
       });

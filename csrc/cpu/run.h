@@ -27,7 +27,7 @@ class Run {
   Aligned<T, run_edges> mantissa, exponent, term[max_terms];
 
   Run(const Layout& layout, int terms, int64_t stride)
-      : layout_(layout), terms_(terms), stride_(stride) {}
+      : layout_(layout), terms_(terms), stride_(stride), recent_(sizeof(T) * stride) {}
 
   // Takes the next edges off the turn, and says whether there were any. Those without weight, and
   // those that fill the last vector, get a zero mantissa and read the data of one that counts.

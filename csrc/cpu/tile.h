@@ -4,6 +4,7 @@
 #include "ball.h"
 #include "layout.h"
 #include "matrix.h"
+#include "recent.h"
 
 namespace pygno {
 
@@ -38,11 +39,14 @@ class Tile {
     return size > 0;
   }
 
-  // Asks for the sources' rows of an optional array shaped like the features. They are needed only
-  // after the MLP has run, which hides the wait for them.
-  [[gnu::always_inline]] void prefetch_sources(const T* array) const {
+  // Asks for the new sources' features and their optional gradients. They are needed only after the
+  // MLP has run, which hides the wait for them.
+  [[gnu::always_inline]] void prefetch_sources(Recent& recent, const T* grad_features) const {
     const int64_t width = integral_.functions * integral_.channels;
-    for (int e = 0; array && e < size; ++e) prefetch(array + source[e] * width, width);
+    for (const int64_t i : recent.unseen(source, size)) {
+      prefetch(integral_.features + i * width, width);
+      if (grad_features) prefetch(grad_features + i * width, width);
+    }
   }
 
   // Calls task(first, last) for each run of edges that share a query.
