@@ -27,6 +27,7 @@ class Row(NamedTuple):
     set_up: Callable[..., Workload]
     geometry: tuple[int, int] | workloads.Geometry  # for a cloud, its points on a CPU and a GPU
     shows_all_peers: bool = False
+    holds_to_avx2: bool = False
 
 
 CLOUD = 20_000, 200_000
@@ -45,7 +46,7 @@ ROWS = {
     "odd widths": Row(partial(integral, widths=(37, 23, 19)), CLOUD),
     "odd widths, attention": Row(partial(local_attention, channels=44), CLOUD),
     "inference": Row(partial(integral, train=False), CLOUD),
-    "AVX2 alone": Row(integral, CLOUD),
+    "AVX2 alone": Row(integral, CLOUD, holds_to_avx2=True),
 }
 
 
@@ -53,7 +54,7 @@ def report(name: str, device: str, repeats: int, limits: Work) -> None:
     """A line for the fastest peer, or for each."""
     torch.manual_seed(0)
     torch.compiler.reset()
-    set_up, geometry, shows_all_peers = ROWS[name]
+    set_up, geometry, shows_all_peers, _ = ROWS[name]
     if not callable(geometry):
         geometry = partial(cloud, geometry[device == "cuda"])
     contenders, edges, work = set_up(geometry, device)
@@ -80,9 +81,11 @@ def report(name: str, device: str, repeats: int, limits: Work) -> None:
     sys.stdout.flush()
 
 
-def report_on_avx2(name: str, repeats: int) -> None:
-    """With a cache of its own, or torch.compile would reuse its code for AVX-512 and go wrong."""
-    options = ["--only", name, "--repeats", str(repeats), "--no-header"]
+def run_on_avx2(options: list[str]) -> None:
+    """Run this script again with pygno, its peers and the FMA peak held to AVX2.
+
+    It gets a cache of its own, or torch.compile would reuse its code for AVX-512 and go wrong.
+    """
     with tempfile.TemporaryDirectory() as cache:
         lowered = {
             "ATEN_CPU_CAPABILITY": "avx2",
@@ -97,18 +100,25 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--avx2", action="store_true", help="hold every workload to AVX2")
     parser.add_argument("--no-header", action="store_true")
     arguments = parser.parse_args()
     device, repeats = arguments.device, arguments.repeats
+    in_use = instruction_set() if device == "cpu" else device
+    if arguments.avx2 and in_use == "avx512":
+        run_on_avx2(sys.argv[1:])
+        return
+    if arguments.avx2 and in_use != "avx2":
+        parser.error(f"--avx2 needs a CPU with AVX2, but this run would use {in_use}.")
     limits = machine_limits(device)
     if not arguments.no_header:
         peaks = f"{limits.operations / 1e9:,.0f} GFLOP/s and {limits.bytes / 1e9:,.0f} GB/s"
         print(f"{describe_machine(device)}: {peaks}", HEADER, sep="\n\n", flush=True)
     for name in arguments.only:
-        if name != "AVX2 alone" or (device == "cpu" and instruction_set() == "avx2"):
+        if in_use == "avx2" or not ROWS[name].holds_to_avx2:
             report(name, device, repeats, limits)
-        elif device == "cpu" and instruction_set() == "avx512":
-            report_on_avx2(name, repeats)
+        elif in_use == "avx512":
+            run_on_avx2(["--only", name, "--repeats", str(repeats), "--no-header"])
 
 
 if __name__ == "__main__":
