@@ -51,38 +51,44 @@ class MeshGNN(nn.Module):
 class UnweightedAttention(nn.Module):
     """The model of ``--model transformer`` with every weight one, which is Transolver."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, dim: int = 2, channels: int = 48, depth: int = 3
+    ) -> None:
         super().__init__()
-        self.model = TransformerNO(inputs, outputs, 2, channels=48, heads=2, depth=3, decoder=False)
+        self.model = TransformerNO(
+            inputs, outputs, dim, channels=channels, heads=2, depth=depth, decoder=False
+        )
 
     def forward(self, data: Data) -> Tensor:
-        ones = torch.ones_like(data.quad_weight)
+        ones = torch.ones_like(data.pos[:, 0])
         return self.model(Data(data.x, pos=data.pos, quad_weight=ones, batch=data.batch))
 
 
 class PeerGINO(nn.Module):
     """neuraloperator's, with the grid, radius and widths of ours. It takes one mesh at a time."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, dim: int = 2) -> None:
         from neuralop.models import GINO
 
         super().__init__()
-        axis = (torch.arange(24) + 0.5) / 24
-        self.grid = torch.cartesian_prod(axis, axis).view(1, 24, 24, 2)
+        side = 24 if dim == 2 else 12
+        axis = (torch.arange(side) + 0.5) / side
+        self.grid = torch.cartesian_prod(*[axis] * dim).view(1, *[side] * dim, dim)
         self.model = GINO(
             inputs + 1,  # a constant, which shows where the domain is
             outputs,
-            gno_coord_dim=2,
-            in_gno_radius=1.7 / 24,
-            out_gno_radius=1.7 / 24,
+            gno_coord_dim=dim,
+            in_gno_radius=1.7 / side,
+            out_gno_radius=1.7 / side,
             fno_in_channels=inputs + 1,
-            fno_n_modes=(12, 12),
+            fno_n_modes=(side // 2,) * dim,
             fno_hidden_channels=32,
             gno_embed_channels=8,
             in_gno_channel_mlp_hidden_layers=[32, 32],
             out_gno_channel_mlp_hidden_layers=[32, 32],
             gno_use_open3d=False,
         )
+        self.register_state_dict_post_hook(_keep_tensors)
 
     def forward(self, batch: Batch) -> Tensor:
         from neuralop.layers import integral_transform
@@ -94,6 +100,11 @@ class PeerGINO(nn.Module):
             return torch.cat(
                 [self.model(pos[None], self.grid, pos, x[None])[0] for pos, x in samples]
             )
+
+
+def _keep_tensors(_: nn.Module, state: dict[str, object], *__: object) -> None:
+    """The peer adds its own arguments to its weights."""
+    state.pop("_metadata", None)
 
 
 def _segment_reduce(messages: Tensor, ptr: Tensor, reduction: str, **_: object) -> Tensor:
@@ -112,9 +123,7 @@ def fit(
     def answer(batch: Batch) -> Tensor:
         return scale_y.inverse(model(batch.update({"x": scale_x(batch.x)})))
 
-    optimizers = [Soap([p for p in model.parameters() if not p.is_complex()], rate, (0.9, 0.95))]
-    if spectral := [p for p in model.parameters() if p.is_complex()]:
-        optimizers.append(torch.optim.Adam(spectral, rate, (0.9, 0.95)))
+    optimizer = Soap(model.parameters(), rate, (0.9, 0.95))
     loader = DataLoader([add_edges(data) for data in samples], 6, shuffle=True)
     start = time.monotonic()
     for step, batch in enumerate(itertools.chain.from_iterable(itertools.repeat(loader))):
@@ -123,9 +132,8 @@ def fit(
         model.zero_grad()
         LpLoss(relative=True)(answer(batch), batch.y, batch.quad_weight, batch.batch).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        for optimizer in optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate * min(1, (step + 1) / 30) * min(1, (1 - share) / 0.8)
-            optimizer.step()
+        for group in optimizer.param_groups:
+            group["lr"] = rate * min(1, (step + 1) / 30) * min(1, (1 - share) / 0.8)
+        optimizer.step()
     model.eval()
     return lambda data: answer(Batch.from_data_list([add_edges(data)]))

@@ -17,20 +17,22 @@ template <class T>
 class Linear {
  public:
   Linear(int inputs, int outputs)
-      : inputs_(inputs), outputs_(outputs), weight_(outputs, inputs), transpose_(inputs, outputs) {}
+      : inputs_(inputs),
+        outputs_(outputs),
+        weight_(outputs, inputs),
+        transpose_(inputs + 1, outputs) {}
 
   // Takes the layer with this number from a stack.
   void choose(const LinearStack<const T>& stack, int64_t number) {
     const T* weight = stack.weight + number * outputs_ * inputs_;
     weight_.assign(weight, outputs_, inputs_);
     transpose(weight, outputs_, inputs_, transpose_.view());
-    bias_ = stack.bias + number * outputs_;
+    std::copy_n(stack.bias + number * outputs_, outputs_, transpose_[inputs_]);
     number_ = number;
   }
 
   void apply(View<T> x, View<T> y, int rows) {
-    product<Product::assign>(x, transpose_.view(), y, rows, inputs_, outputs_);
-    for (int r = 0; r < rows; ++r) add_scaled(y[r], T{1}, bias_, outputs_);
+    product<Product::affine>(x, transpose_.view(), y, rows, inputs_, outputs_);
   }
 
   template <Product Kind>
@@ -38,14 +40,17 @@ class Linear {
     const View<T> grad_weight{sums.weight + number_ * outputs_ * inputs_, inputs_};
     product<Product::add_transposed>(grad_y, x, grad_weight, outputs_, rows, inputs_);
     T* grad_bias = sums.bias + number_ * outputs_;
-    for (int r = 0; r < rows; ++r) add_scaled(grad_bias, T{1}, grad_y[r], outputs_);
+    for (int c = 0; c < outputs_; c += lanes<T>) {
+      Vec<T> sum{};
+      for (int r = 0; r < rows; ++r) sum += load(grad_y[r] + c);
+      add_to(grad_bias + c, sum, outputs_ - c);
+    }
     product<Kind>(grad_y, weight_.view(), grad_x, rows, outputs_, inputs_);
   }
 
  private:
   int inputs_, outputs_;
-  Matrix<T> weight_, transpose_;
-  const T* bias_ = nullptr;
+  Matrix<T> weight_, transpose_;  // The latter ends in the bias.
   int64_t number_ = 0;
 };
 

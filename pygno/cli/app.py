@@ -127,6 +127,9 @@ def train(
         str, typer.Option(metavar="A,B", help="What to read besides the mesh, of the same kinds.")
     ] = "",
     table: Table = None,
+    linear_in: Annotated[
+        str, typer.Option(metavar="A,B", help="Inputs in which the targets are exactly linear.")
+    ] = "",
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(MODELS)} ({DEFAULT}).")
     ] = None,
@@ -165,6 +168,7 @@ def train(
         inputs=names_in(inputs),
         targets=names_in(targets),
         table=table,
+        linear_in=names_in(linear_in),
         model=model,
         options=options_in(option),
         max_seconds=max_seconds,

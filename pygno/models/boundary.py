@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,15 +17,15 @@ from pygno.nn.field import PositionReader, perceptron
 from pygno.nn.layer import check_choice, check_positive, reset_children
 from pygno.ops import ranks
 from pygno.ops.geometry import Period
+from pygno.ops.modulated_mlp import ModulatedMlp, modulated_mlp
 from pygno.transforms.transform import Box, check_box, check_count
 
 _CONDITION = 24  # width of the vector that stands for a whole case
-_LATENT = 32  # channels of the volume encoder
 _ROUNDING = 1e-4  # A component of the spectrum that varies by less has not varied at all.
 _SATURATION = 4  # deviations of a component, beyond which the code does not follow it
 _FAINT = 0.3  # Shapes whose spectra differ by less get a code that is smaller in proportion.
-# The deviation of the code's first component. A small one keeps the model smooth in the shape.
-_CODE_SIZE = 0.05
+_CODE_SIZE = 0.3  # the deviation of the code's first component: a small one keeps the model smooth
+_GAIN = 3  # of the logarithm of the output's amplitude, whose inputs are small
 _THINNEST = 0.25  # side of the body's box, over its longest
 
 
@@ -51,12 +52,15 @@ class BoundaryNO(PositionReader):
         depth: The residual blocks.
         walls: Whether to read the walls. A cloud or a periodic domain has none.
         components: The length of the shape code. With 0, the spectrum is not read.
+        amplify: Whether the output is also linear in the parameters, and has an amplitude that is
+            exponential in them and in the code. Loads and sizes act so.
         body: The lower and upper corners of the box around what matters, such as a wing in its
             far field. Coordinates are nearly linear within it, and logarithmic outside.
         wall_spacing: The thinnest layer at a wall that the model is to resolve.
         case_inputs: The columns of ``data.x`` that are parameters. Only their mean is read.
         wall_inputs: The columns that are read on the walls alone, such as a load or a patch's mask.
         case_outputs: The columns of the output that have one value for a whole case, such as lift.
+        latent: The channels of :math:`v`, and the most that its encoder has within.
         cell_size, levels, modes, size, hidden: Of the :class:`MultiScaleGNO`.
         period, encoding: As in :class:`TransformerNO`.
     """
@@ -75,11 +79,13 @@ class BoundaryNO(PositionReader):
         depth: int = 4,
         walls: bool = True,
         components: int = 32,
+        amplify: bool = True,
         body: Box = (0.0, 1.0),
         wall_spacing: float = 0.01,
         case_inputs: Sequence[int] = (),
         wall_inputs: Sequence[int] = (),
         case_outputs: Sequence[int] = (),
+        latent: int = 32,
         cell_size: float | None = None,
         levels: int = 2,
         modes: int | Sequence[int] | None = None,
@@ -105,13 +111,13 @@ class BoundaryNO(PositionReader):
         self.field_inputs = [k for k in range(in_channels) if k not in named]
 
         channels, depth = check_count(channels, "channels"), check_count(depth, "depth")
-        self.volume = None
+        self.volume, latent = None, check_count(latent, "latent")
         if self.field_inputs or not walls:
             self.volume = MultiScaleGNO(
                 len(self.field_inputs) + len(case_inputs) + (2 + dim) * walls,
-                _LATENT,
+                latent,
                 dim,
-                channels=min(channels, _LATENT),
+                channels=min(channels, latent),
                 cell_size=cell_size,
                 levels=levels,
                 modes=modes,
@@ -123,7 +129,7 @@ class BoundaryNO(PositionReader):
             )
         self.radius = self.volume and self.volume.radius
         self.modes = self.volume and self.volume.modes
-        latent = _LATENT if self.volume else 0
+        latent = latent if self.volume else 0
 
         spectrum = MODES**dim * (1 + dim + len(wall_inputs)) if self.components else 0
         code = max(self.components, 1)  # A layer needs an input, if only a zero.
@@ -139,6 +145,11 @@ class BoundaryNO(PositionReader):
         self.head = None
         if case_outputs:
             self.head = perceptron([_CONDITION + latent, channels, len(case_outputs)])
+        self.gain = self.slopes = None
+        if check_choice(amplify, (False, True), "amplify"):
+            self.gain = _Zeroed(code + len(case_inputs), out_channels, bias=False)
+            if case_inputs:
+                self.slopes = _Zeroed(channels, len(case_inputs) * out_channels)
 
     def reset_parameters(self) -> None:
         """Draw all parameters again."""
@@ -184,6 +195,15 @@ class BoundaryNO(PositionReader):
         self.code_range.zero_()[: len(axes)] = half_whitened
         return self
 
+    def case_weights(self) -> list[Tensor]:
+        """The matrices through which the blocks depend on the shape and the parameters.
+
+        Cases are few and points are many, so these are the weights to decay.
+        """
+        films = [m for m in self.modules() if isinstance(m, _Modulated)]
+        layers = [self.condition, *(m.scale for m in films), *(m.shift for m in films)]
+        return [p for layer in layers for p in layer.parameters() if p.dim() == 2]
+
     def read_walls(self, walls: Walls, x: Tensor) -> Tensor:
         """The spectrum of one sample, from all its inputs at the walls' corners."""
         if not self.components:
@@ -202,7 +222,8 @@ class BoundaryNO(PositionReader):
         """
         parameters = domain_mean(x[..., self.case_inputs], quad_weight)
         code = self.code_range * ((spectrum - self.code_mean).to(x.dtype) @ self.code_basis).tanh()
-        condition = self.condition(torch.cat([code, parameters], 1))
+        case = torch.cat([code, parameters], 1)
+        condition = self.condition(case)
 
         local = self._near_wall(pos, offsets).to(x.dtype)
         overall = condition
@@ -213,14 +234,15 @@ class BoundaryNO(PositionReader):
             batch = torch.arange(len(x), device=x.device).repeat_interleave(x.shape[1])
             cloud = Data(values.flatten(0, 1), pos=pos.flatten(0, 1), batch=batch)
             cloud.quad_weight = quad_weight.flatten()
-            latent = self.volume(cloud).view(*x.shape[:2], _LATENT)
+            latent = self.volume(cloud).unflatten(0, x.shape[:2])
             local = torch.cat([local, latent], 2)
             if self.head is not None:
                 overall = torch.cat([condition, domain_mean(latent, quad_weight)], 1)
 
         size = POINTS if x.is_cpu else GPU_POINTS
+        layers = self._layers(case, condition)
         runs = zip(pos.split(size, 1), local.split(size, 1), strict=True)
-        out = torch.cat([self._decode(*run, condition) for run in runs], 1)
+        out = torch.cat([modulated_mlp(ModulatedMlp(self._query(*r), *layers)) for r in runs], 1)
         if self.head is None:
             return out
         out[..., self.case_outputs] = self.head(overall)[:, None].to(out.dtype)
@@ -262,14 +284,34 @@ class BoundaryNO(PositionReader):
         foot = body.compressed(pos - distance * direction)
         return torch.cat([2 * inner, (distance / body.length).asinh(), direction, foot], -1)
 
-    def _decode(self, pos: Tensor, local: Tensor, condition: Tensor) -> Tensor:
+    def _query(self, pos: Tensor, local: Tensor) -> Tensor:
         if not any(self.coordinates.period):
             pos = self._body(pos).compressed(pos) / 2
         features = self._features(pos.flatten(0, 1), local.dtype).unflatten(0, pos.shape[:2])
-        hidden = self.lift(torch.cat([features, local], 2))
-        for block in self.blocks:
-            hidden = hidden + block(nn.functional.layer_norm(hidden, hidden.shape[-1:]), condition)
-        return self.project(hidden, condition)
+        return torch.cat([features, local], 2)
+
+    def _layers(self, case: Tensor, condition: Tensor) -> list[Tensor]:
+        """The weights of the network of the query, in the order of ``ModulatedMlp``."""
+        blocks: list[Any] = [*self.blocks]
+        weight, bias = _in_pairs([(b.scale, b.shift) for b in [*blocks, self.project]])
+        film = nn.functional.linear(condition, weight.flatten(0, 2), bias.flatten())
+        film = film.unflatten(1, bias.shape) + film.new_tensor([[1], [0]])
+        film, (scale, shift) = film[:, :-1], film[:, -1, :, None].unbind(1)
+
+        last: Any = self.project.inner
+        weight, bias = last.weight, last.bias
+        if self.slopes is not None:
+            parameters = case[:, -len(self.case_inputs) :] / 2
+            weight = weight + (parameters @ self.slopes.weight.view(-1, weight.numel())).view(
+                -1, *weight.shape
+            )
+            bias = bias + parameters @ self.slopes.bias.view(-1, len(bias))
+        weight, bias = weight * scale, bias + (weight * shift).sum(2)
+        if self.gain is not None:
+            gain = (_GAIN * self.gain(case)).exp()
+            weight, bias = gain[..., None] * weight, gain * bias
+        hidden = _in_pairs([(block.inner[0], block.inner[2]) for block in blocks])
+        return [film, self.lift.weight, self.lift.bias, *hidden, weight, bias]
 
     def _body(self, like: Tensor) -> Body:
         low, high = torch.tensor(self._box, dtype=torch.float64, device=like.device)
@@ -282,16 +324,27 @@ class BoundaryNO(PositionReader):
 
 
 class _Modulated(nn.Module):
-    """A module whose input is scaled and shifted by a vector for each sample (FiLM)."""
+    """The weights of a layer or block, and of the scale and shift of its input (FiLM)."""
 
     def __init__(self, channels: int, inner: nn.Module) -> None:
         super().__init__()
         self.scale, self.shift = nn.Linear(_CONDITION, channels), nn.Linear(_CONDITION, channels)
         self.inner = inner
 
-    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        scale, shift = 1 + self.scale(condition)[:, None], self.shift(condition)[:, None]
-        return self.inner(torch.addcmul(shift, x, scale))
+
+class _Zeroed(nn.Linear):
+    """A layer that has no effect until the data asks for one."""
+
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+
+def _in_pairs(pairs: list[tuple[nn.Linear, nn.Linear]]) -> list[Tensor]:
+    """Their weights, ``[pairs, 2, outputs, inputs]``, and their biases."""
+    layers = [layer for pair in pairs for layer in pair]
+    parts = [layer.weight for layer in layers], [layer.bias for layer in layers]
+    return [torch.stack(part).unflatten(0, (-1, 2)) for part in parts]
 
 
 def domain_mean(x: Tensor, quad_weight: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pygno.training.data.schema import Field, Schema, channels
 
@@ -16,6 +16,26 @@ class Statistics:
     std: list[float]
     least: list[float]
     most: list[float]
+
+
+@dataclass(frozen=True)
+class Link:
+    """How a target follows from the model's channels: as ``shift + scale * value``.
+
+    Attributes:
+        kind: The value is the channels themselves (``"affine"``); the length of a short vector of
+            them (``"magnitude"``); or that times the exponential of one more (``"logarithm"``).
+        is_positive: For each channel of the target, whether it is never negative.
+        least_size: In the loss, no case's error is relative to a smaller root mean square.
+        floor: The least value that is told from zero, if the target spans decades.
+    """
+
+    kind: Literal["affine", "magnitude", "logarithm"]
+    shift: list[float]
+    scale: list[float]
+    is_positive: list[bool]
+    least_size: float
+    floor: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,8 @@ class Settings:
     rollout: int | None
     noise: float
     seed: int
+    linear_in: list[str]
+    weight_decay: float
 
 
 @dataclass(frozen=True)
@@ -67,6 +89,7 @@ class Config:
         model, options: A name from ``presets.MODELS``, and all the arguments to build it with.
         x: Of what it reads: the inputs, followed in a time series by the targets.
         y: Of what it gives: the targets, or in a time series their change in one step.
+        links: One for each target.
     """
 
     model: str
@@ -75,6 +98,7 @@ class Config:
     targets: list[Field]
     x: Statistics
     y: Statistics
+    links: list[Link]
     domain: Domain
     settings: Settings
 
@@ -83,6 +107,9 @@ class Config:
             for row in dataclasses.astuple(statistics):
                 if len(row) != channels(fields) or not all(map(math.isfinite, row)):
                     raise ValueError("the statistics do not fit the fields")
+        for link, field in zip(self.links, self.targets, strict=True):
+            if {len(link.shift), len(link.scale), len(link.is_positive)} != {field.channels}:
+                raise ValueError("the links do not fit the targets")
 
     @property
     def schema(self) -> Schema:
@@ -98,6 +125,7 @@ class Config:
             [Field(**field) for field in stored["targets"]],
             Statistics(**stored["x"]),
             Statistics(**stored["y"]),
+            [Link(**link) for link in stored["links"]],
             Domain(**stored["domain"]),
             Settings(**stored["settings"]),
         )

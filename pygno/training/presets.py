@@ -11,8 +11,9 @@ from pygno.nn import SinusoidalEncoding, thin_sources
 from pygno.nn.layer import check_choice
 from pygno.ops.geometry import check_period
 from pygno.training.config import Config
-from pygno.training.data.schema import CASE, Schema, channels
+from pygno.training.data.schema import CASE, Schema
 from pygno.training.data.survey import Survey
+from pygno.training.links import model_channels
 
 Options = dict[str, Any]
 
@@ -22,6 +23,7 @@ _LENGTHS = ("radius", "cell_size", "period", "size", "bounds", "body", "wall_spa
 _DERIVED = {"size", "bounds", "body", "walls"}
 _COLUMNS = {"case_inputs", "wall_inputs", "case_outputs"}
 _GRID_POINTS = 2048
+_WEIGHT_DECAY = 0.15
 DEFAULT = "boundary"
 
 
@@ -31,13 +33,23 @@ class Recipe(NamedTuple):
     batch_size: int
     learning_rate: float
     max_points: int
+    weight_decay: float
 
 
 def recipe(name: str, schema: Schema, options: Options) -> Recipe:
     """Queries are independent of one another, so a step needs few. An integral needs many."""
     if _is_boundary(name) and not _reads_volume(schema, options["walls"]):
-        return Recipe(16, 0.01, 192)
-    return Recipe(6, 0.025, 4096)
+        width = max(options["channels"], 64)
+        return Recipe(16, 0.64 / width, max(192, 2 * width), _WEIGHT_DECAY)
+    return Recipe(6, 0.8 / max(options.get("latent", 0), 32), 4096, 0.0)
+
+
+def _widths(survey: Survey, seconds: float) -> Options:
+    """Of the default model. A longer run affords a wider one, and more cases can fill it."""
+    growth = min((seconds / 240) ** 0.2, math.sqrt(survey.cases) / 4, 2)
+    if _reads_volume(survey.schema, survey.wall_spacing is not None):
+        return dict.fromkeys(("channels", "latent"), 8 * round(4 * max(growth, 1)))
+    return {"channels": 16 * round(8 * max(growth, 0.5))}
 
 
 def importance_power(name: str) -> float:
@@ -55,7 +67,7 @@ def reads_walls(name: str, options: Mapping[str, Any]) -> bool:
 
 
 def _is_boundary(name: str) -> bool:
-    return MODELS[name][0] is BoundaryNO
+    return issubclass(MODELS[name][0], BoundaryNO)
 
 
 def _reads_volume(schema: Schema, walls: bool) -> bool:
@@ -81,7 +93,7 @@ def _boundary(survey: Survey) -> Options:
     # The volume encoder sees every shape but a small body. A second view of it only overfits.
     if survey.body is None and all(field.role != "wall" for field in survey.schema.reads):
         options["components"] = 0
-    return options | {"frequencies": 2, "channels": 32, "depth": 1}
+    return options | {"frequencies": 2, "depth": 1}
 
 
 def _multiscale(survey: Survey) -> Options:
@@ -138,13 +150,14 @@ def check_options(name: str, given: Mapping[str, Any]) -> None:
         check_choice(option, sorted(known), f"an option of {name}")
 
 
-def choose_options(name: str, survey: Survey, given: Mapping[str, Any]) -> Options:
+def choose_options(name: str, survey: Survey, given: Mapping[str, Any], seconds: float) -> Options:
     # A mesh is graded where the solution changes quickly, and shorter waves can follow it there.
     frequencies = min(12, 3 + int(math.log2(survey.grading)))
     periods = check_period(given.get("period"), len(survey.domain.low), None) or []
     # The widest ball must stay within half a period.
     survey = dataclasses.replace(survey, cell=min([survey.cell, *(p / 8 for p in periods if p)]))
-    return _defaults(name) | {"frequencies": frequencies} | MODELS[name][1](survey) | dict(given)
+    chosen = MODELS[name][1](survey) | (_widths(survey, seconds) if _is_boundary(name) else {})
+    return _defaults(name) | {"frequencies": frequencies} | chosen | dict(given)
 
 
 def resolved(config: Config) -> Config:
@@ -167,13 +180,15 @@ def build(config: Config) -> Any:
     )
     kind, fraction = MODELS[model_name(config.model)][0], options.pop("thin", None)
     # A label is read as one column for each value that it takes.
-    roles = [f.role for f in config.schema.reads for _ in f.labels or range(f.channels)]
-    if kind is BoundaryNO:
-        places = [f.location for f in config.targets for _ in range(f.channels)]
+    reads = [field for field in config.schema.reads if field.role != "linear"]
+    roles = [field.role for field in reads for _ in field.labels or range(field.channels)]
+    widths = zip(config.targets, model_channels(config), strict=True)
+    places = [field.location for field, width in widths for _ in range(width)]
+    if issubclass(kind, BoundaryNO):
         options["case_inputs"] = [k for k, role in enumerate(roles) if role == "parameter"]
         options["wall_inputs"] = [k for k, role in enumerate(roles) if role == "wall"]
         options["case_outputs"] = [k for k, place in enumerate(places) if place == CASE]
-    model = kind(len(roles), channels(config.targets), dim, encoding=waves, **options)
+    model = kind(len(roles), len(places), dim, encoding=waves, **options)
     return model if fraction is None else thin_sources(model, fraction)
 
 

@@ -18,9 +18,10 @@ from pygno.io.formats import describe_fault
 from pygno.refinement.report import ratio
 from pygno.training.config import Config
 from pygno.training.extra import require
+from pygno.training.migrations import migrated
 from pygno.training.surrogate import Surrogate
 
-VERSION = 2
+VERSION = 3
 CONFIG, WEIGHTS, CHECKPOINT = "config.json", "model.safetensors", "checkpoint.safetensors"
 HISTORY, LOSS_CURVE, PICTURE = "history.json", "loss.png", "prediction.png"
 
@@ -32,6 +33,8 @@ class Progress:
     Attributes:
         history: For each checkpoint the ``step``, the ``seconds``, and the mean relative errors:
             in ``training`` since the one before, and on ``validation``.
+        best_step, best_losses: Of the checkpoint with the least loss on the held-out cases.
+        has_overfitted: Whether the latest weights are clearly worse there, so that those are kept.
     """
 
     max_seconds: float | None
@@ -39,6 +42,9 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    best_step: int | None = None
+    best_losses: list[float] = dataclasses.field(default_factory=list)
+    has_overfitted: bool = False
 
     def fraction(self, step: int | None = None) -> float:
         """Of the limit that is nearer, at this step or at another."""
@@ -48,14 +54,19 @@ class Progress:
         )
         return min(1.0, max(used / limit for used, limit in done if limit))
 
+    def kept_row(self) -> dict[str, Any]:
+        """The history's row for the weights that are kept. It is empty before the first."""
+        rows = [r for r in self.history if r["step"] == self.best_step or not self.has_overfitted]
+        return rows[-1] if rows else {}
+
     def summary(self) -> str:
-        """The errors at the last checkpoint, in a line."""
-        if not self.history:
+        """The errors of the weights that are kept, in a line."""
+        if not (row := self.kept_row()):
             return "Training"
-        row = self.history[-1]
         validation = "" if row["validation"] is None else f", validation {ratio(row['validation'])}"
         errors = f"training error {ratio(row['training'])}{validation}"
-        return f"{row['seconds']:.0f} s, step {row['step']:,}: {errors}"
+        later = " (later weights overfit)" * self.has_overfitted
+        return f"{row['seconds']:.0f} s, step {row['step']:,}: {errors}{later}"
 
 
 @dataclass
@@ -63,6 +74,11 @@ class Checkpoint:
     progress: Progress
     weights: dict[str, Tensor]
     optimizer: dict[int, dict[str, Tensor]]
+    best_weights: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+
+    @property
+    def kept_weights(self) -> dict[str, Tensor]:
+        return self.best_weights if self.progress.has_overfitted else self.weights
 
 
 def load_model(run: str | os.PathLike[str]) -> Surrogate:
@@ -88,7 +104,7 @@ def read_config(folder: Path) -> Config:
         raise ValueError(f"{folder} is no run: it has no {CONFIG}. Name the --out of pygno train.")
     with _reading(folder / CONFIG):
         stored = _checked(json.loads((folder / CONFIG).read_bytes()), "pygno.run")
-        return Config.from_dict(_from_version_1(stored) if stored["version"] == 1 else stored)
+        return Config.from_dict(migrated(stored))
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
@@ -98,12 +114,11 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
     with _reading(folder / CHECKPOINT):
         tensors, about = _load(folder / CHECKPOINT, "pygno.checkpoint")
         checkpoint = Checkpoint(Progress(**about["progress"]), {}, {})
+        named = {"model": checkpoint.weights, "best": checkpoint.best_weights}
         for key, tensor in tensors.items():
             owner, name = key.split(".", 1)
             part = (
-                checkpoint.weights
-                if owner == "model"
-                else checkpoint.optimizer.setdefault(int(owner), {})
+                named[owner] if owner in named else checkpoint.optimizer.setdefault(int(owner), {})
             )
             part[name] = tensor
         return checkpoint
@@ -121,11 +136,15 @@ def write_config(folder: Path, config: Config) -> None:
 
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """The file that resumes the run holds all of its state, and is written first."""
-    parts: dict[Any, dict[str, Tensor]] = {"model": checkpoint.weights, **checkpoint.optimizer}
+    parts: dict[Any, dict[str, Tensor]] = {
+        "model": checkpoint.weights,
+        "best": checkpoint.best_weights,
+    }
+    parts |= checkpoint.optimizer
     tensors = {f"{owner}.{name}": v for owner, part in parts.items() for name, v in part.items()}
     progress = dataclasses.asdict(checkpoint.progress)
     _save(folder / CHECKPOINT, "pygno.checkpoint", tensors, {"progress": progress})
-    _save(folder / WEIGHTS, "pygno.weights", checkpoint.weights, {})
+    _save(folder / WEIGHTS, "pygno.weights", checkpoint.kept_weights, {})
     _write_json(folder / HISTORY, "pygno.history", progress)
 
 
@@ -146,15 +165,6 @@ def _checked(stored: dict[str, Any], kind: str) -> dict[str, Any]:
     return stored
 
 
-def _from_version_1(config: dict[str, Any]) -> dict[str, Any]:
-    """Its fields all lie on the nodes. The other files of a run are alike in both versions."""
-    fields = {
-        key: [field | {"support": "nodes"} for field in config[key]]
-        for key in ("inputs", "targets")
-    }
-    return config | fields | {"domain": config["domain"] | {"cell_dim": None}}
-
-
 def _write_json(file: Path, kind: str, content: dict[str, Any]) -> None:
     with replacing(file) as draft:
         draft.write_text(_labelled(kind, content) + "\n", "utf-8")
@@ -163,7 +173,7 @@ def _write_json(file: Path, kind: str, content: dict[str, Any]) -> None:
 def _save(file: Path, kind: str, tensors: dict[str, Tensor], about: dict[str, Any]) -> None:
     from safetensors.torch import save
 
-    dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     with replacing(file) as draft:
         draft.write_bytes(save(dense, {"pygno": _labelled(kind, about)}))
 

@@ -9,7 +9,7 @@ from training.problems import train
 
 import pygno
 from pygno.training import evaluate, runs
-from pygno.training.data import batches
+from pygno.training.data import splitting
 from pygno.training.fit import job
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too coarse")
@@ -21,7 +21,7 @@ def assert_as_one_process(folder, name):
     found, expected = (load_file(at / f"{name}.safetensors") for at in (folder, folder / "alone"))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
     last = json.loads((folder / name / "history.json").read_text())["history"][-1]
-    held_out = [shared_training.SAMPLES[i] for i in batches.split(12, 0.25, 0)[1]]
+    held_out = [shared_training.SAMPLES[i] for i in splitting.split(12, 0.25, 0)[1]]
     assert last["step"] == 10
     assert last["validation"] == pytest.approx(
         evaluate(pygno.load_model(folder / name), held_out).error, rel=1e-4

@@ -122,7 +122,7 @@ def test_labels_are_learned_also_one_that_only_a_held_out_case_has(tmp_path):
         return plate(k).update({"case_material": material, "u": torch.full([25], level)})
 
     materials = ["steel", "brass"] * 4
-    materials[pygno.training.data.batches.split(8, 0.25, 0)[1][0]] = "=cork"
+    materials[pygno.training.data.splitting.split(8, 0.25, 0)[1][0]] = "=cork"
     settings = {"validation": 0.25, "max_steps": 80, "batch_size": 7, "learning_rate": 0.02}
     train([*map(case, range(8), materials)], tmp_path, inputs="material", **settings)
     model = pygno.load_model(tmp_path)
@@ -139,7 +139,7 @@ def test_a_series_of_cell_fields_is_stepped_on_the_cells(tmp_path):
         return data.update({"cell_c": data.cell_strain[:, None] * 0.8 ** torch.arange(5)})
 
     names = {"inputs": [], "targets": "c", "rollout": 2, "options": TINY | {"levels": 1}}
-    model = train([*map(series, range(8))], tmp_path, max_steps=60, batch_size=4, **names)
+    model = train([*map(series, range(8))], tmp_path, max_steps=99, batch_size=4, **names)
     start = series(3)
     truth, start.cell_c = start.cell_c[:, 3], start.cell_c[:, 0]
     error = model.predict(start, steps=3).cell_c_pred - truth

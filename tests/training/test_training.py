@@ -11,7 +11,7 @@ from training.problems import TINY, averaging, decaying, train
 import pygno
 from pygno import transforms as T
 from pygno.training import evaluate
-from pygno.training.data import batches
+from pygno.training.data import splitting
 
 SAMPLES = [averaging(seed, 5 + seed % 3, ("triangle", "quad")[seed % 2]) for seed in range(24)]
 
@@ -32,7 +32,7 @@ def test_it_learns_from_mixed_meshes_and_carries_over_to_a_fine_graded_one(train
 def test_the_history_ends_at_the_limit_with_the_held_out_error(trained):
     model, folder = trained
     history = json.loads((folder / "history.json").read_text())["history"]
-    held_out = [SAMPLES[i] for i in batches.split(24, 0.1, 0)[1]]
+    held_out = [SAMPLES[i] for i in splitting.split(24, 0.1, 0)[1]]
     assert history[-1]["step"] == 90
     assert history[-1]["validation"] == pytest.approx(evaluate(model, held_out).error)
     assert all(

@@ -1,6 +1,5 @@
 """The batch of each training step. It depends on the seed and the step, so a run can resume."""
 
-import functools
 import random
 
 import torch
@@ -8,9 +7,11 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from pygno.training.config import Config
-from pygno.training.data.drawing import drawn
+from pygno.training.data.drawing import counts_of, drawn_with_peaks
+from pygno.training.data.pools import read_draw, times_in
 from pygno.training.data.sample import Sample, collated
 from pygno.training.data.schema import channels
+from pygno.training.data.splitting import case_order
 from pygno.training.data.store import Entry, Store
 
 # A curriculum starts with this fraction of the points, and has them all from half-way on.
@@ -34,8 +35,8 @@ class Batches(Dataset[tuple[Sample, float]]):
     ) -> None:
         self.store, self.pools, self.training = store, pools, training
         self.settings, self.rank, self.ranks = config.settings, rank, ranks
-        self.locations = len(config.schema.locations)
-        self.sizes = {index: pools[index][0].shape[1] for index in training}
+        self.counts = {k: counts_of(read_draw(store, pools[k], 0, 0, 1)) for k in training}
+        self.sizes = {index: sum(counts) for index, counts in self.counts.items()}
         self.most_points = max(self.sizes.values())
         state = config.x.std[-channels(config.targets) :]
         self.noise = self.settings.noise * torch.tensor(state, dtype=torch.float64)
@@ -43,7 +44,9 @@ class Batches(Dataset[tuple[Sample, float]]):
     def __getitem__(self, index: tuple[int, float]) -> tuple[Sample, float]:
         (step, done), size, seed = index, self.settings.batch_size, self.settings.seed
         places = (divmod(k, len(self.training)) for k in range(step * size, (step + 1) * size))
-        chosen = [self.training[_order(seed, epoch, len(self.training))[k]] for epoch, k in places]
+        chosen = [
+            self.training[case_order(seed, epoch, len(self.training))[k]] for epoch, k in places
+        ]
         growth = _FIRST_POINTS ** max(0, 1 - 2 * done) if self.settings.curriculum else 1
         points = max(1, round(growth * self.most_points))
         own = assign_to_ranks([min(points, self.sizes[i]) for i in chosen], self.ranks)[self.rank]
@@ -62,17 +65,14 @@ class Batches(Dataset[tuple[Sample, float]]):
 
     def _draw(self, index: int, points: int, stream: random.Random) -> Sample:
         torch.default_generator.manual_seed(stream.getrandbits(63))
-        entries = dict(zip(Sample._fields, self.pools[index], strict=True))
-        draws, size, times, _ = entries["y"].shape
-        row, span = stream.randrange(draws), 1 + (self.settings.rollout or 0)
-        start = stream.randrange(times - span + 1)
-        rows, window = slice(row, row + 1), slice(start, start + span)
-        in_time = rows, slice(None), window
-        parts = [{"x": in_time, "y": in_time, "spectrum": ...}.get(key, rows) for key in entries]
-        sample = Sample(*self.store.read(self.pools[index], parts))
-        if points < size:
-            counts = sample.location[0].long().bincount(minlength=self.locations).tolist()
-            sample = drawn(sample, [max(1, count * points // size) for count in counts], 1)
+        pool, span = self.pools[index], 1 + (self.settings.rollout or 0)
+        draws, times = pool[0].shape[0], times_in(pool)
+        sample = read_draw(
+            self.store, pool, stream.randrange(draws), stream.randrange(times - span + 1), span
+        )
+        if points < (size := self.sizes[index]):
+            counts = [max(1, count * points // size) for count in self.counts[index]]
+            sample = drawn_with_peaks(sample, counts, 1)
         if self.settings.noise:
             sample.y[:, :, 0] += self.noise * torch.randn_like(sample.y[:, :, 0])
         return sample
@@ -84,15 +84,3 @@ def assign_to_ranks(costs: list[int], ranks: int) -> list[list[int]]:
     for item in sorted(range(len(costs)), key=lambda k: -costs[k]):
         min(assigned, key=lambda items: sum(costs[k] for k in items)).append(item)
     return [sorted(items) for items in assigned]
-
-
-def split(count: int, validation: float, seed: int) -> tuple[list[int], list[int]]:
-    """The cases to train on and those to validate with. Each gets one, if it can and should."""
-    held = min(count - 1, max(round(validation * count), validation > 0))
-    order = _order(seed, -1, count)
-    return sorted(order[held:]), sorted(order[:held])
-
-
-@functools.lru_cache(maxsize=2)
-def _order(seed: int, epoch: int, count: int) -> list[int]:
-    return random.Random(f"{seed} epoch {epoch}").sample(range(count), count)

@@ -7,17 +7,30 @@ from torch import Tensor
 
 from pygno.training.data.case import Case
 from pygno.training.data.jitter import Jitter
-from pygno.training.data.sample import Sample
-from pygno.training.data.schema import Schema
+from pygno.training.data.sample import Sample, joined
+from pygno.training.data.schema import CASE, NODES, Schema, by_field
 from pygno.transforms.sampling import chances
 
 # The fraction of the nodes in a round that leave their places.
 _JITTERED = 0.25
+_PEAK_POINTS = 2
+_WALL_FACTOR = 3
 
 
 def drawn(sample: Sample, points: Sequence[int], draws: int) -> Sample:
     """From one row, ``draws`` rows with at most so many points of each location."""
     return sample.take(*_chosen(sample, points, draws, in_order=True))
+
+
+def drawn_with_peaks(sample: Sample, points: Sequence[int], draws: int) -> Sample:
+    """:func:`drawn`, with each row ending in the sample's peaks: its points without importance."""
+    index = (sample.importance[0] == 0).nonzero().T.expand(draws, -1)
+    return joined([drawn(sample, points, draws), sample.take(index, torch.zeros_like(index))])
+
+
+def counts_of(sample: Sample) -> list[int]:
+    """The points of each location in the first row, without the peaks."""
+    return sample.location[0, sample.importance[0] > 0].long().bincount().tolist()
 
 
 def rounds_of(case: Case, sample: Sample, schema: Schema, points: int, rounds: int) -> Sample:
@@ -36,6 +49,31 @@ def rounds_of(case: Case, sample: Sample, schema: Schema, points: int, rounds: i
             moved = Jitter(case.mesh(location.patch))(index[moves] - own[0], *values)
             taken.pos[moves], taken.x[moves], taken.y[moves] = moved
     return taken
+
+
+def favouring_walls(case: Case, sample: Sample, schema: Schema) -> Sample:
+    """Raises the importance of the nodes and cells that touch a wall, where engineers look."""
+    assert case.walls is not None
+    on_wall = torch.zeros_like(case.points(NODES)[1]).index_fill(0, case.walls.nodes.flatten(), 1)
+    touches = torch.cat([case.from_nodes(on_wall[:, None, None], at) for at in schema.locations])
+    factor = torch.where(touches.flatten() > 0, _WALL_FACTOR, 1)
+    return sample._replace(importance=sample.importance * factor)
+
+
+def peaks_of(sample: Sample, schema: Schema, rows: int) -> Sample:
+    """The points where each field is largest, and where furthest from its mean, without weight.
+
+    A draw would seldom hit a peak, and the loss must see it in every step.
+    """
+    indices = [torch.zeros(0, dtype=torch.long)]
+    for field, values in zip(schema.targets, by_field(sample.y[0], schema.targets), strict=True):
+        if field.location != CASE and not schema.is_series:
+            is_own = sample.location[0] == schema.locations.index(field.location)
+            (own,) = (is_own & (sample.importance[0] > 0)).nonzero(as_tuple=True)
+            for f in (values[own, 0], values[own, 0] - values[own, 0].mean(0)):
+                indices.append(own[f.norm(dim=1).topk(min(_PEAK_POINTS, len(own))).indices])
+    index = torch.cat(indices).expand(rows, -1)
+    return sample.take(index, torch.zeros_like(index))
 
 
 def _chosen(

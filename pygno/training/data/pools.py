@@ -5,7 +5,7 @@ import math
 import torch
 
 from pygno.models.walls import Walls
-from pygno.training.data.drawing import drawn
+from pygno.training.data.drawing import counts_of, drawn_with_peaks
 from pygno.training.data.reading import POOL, Reading, Report
 from pygno.training.data.sample import Sample
 from pygno.training.data.store import Entry, Store
@@ -38,10 +38,28 @@ def write_pools(
 
 def _pool(rounds: Sample, points: list[int]) -> Sample:
     """Enough draws from each round to pass over its points: a few times, if the rounds are few."""
-    counts = rounds.location[0].long().bincount().tolist()
-    passes = [n / m for n, m in zip(counts, points, strict=True) if 1 < m < n]
+    passes = [n / m for n, m in zip(counts_of(rounds), points, strict=True) if 1 < m < n]
     repeats = min(4, max(1, POOL // rounds.location.numel()))
     draws = math.ceil(repeats * max(passes)) if passes else 1
-    parts = [drawn(rounds.rows(slice(k, k + 1)), points, draws) for k in range(len(rounds.pos))]
+    each_round = (rounds.rows(slice(k, k + 1)) for k in range(len(rounds.pos)))
+    parts = [drawn_with_peaks(one, points, draws) for one in each_round]
     *at_points, _ = zip(*parts, strict=True)
-    return Sample._make([*map(torch.cat, at_points), rounds.spectrum[:1]])
+    pool = Sample._make([*map(torch.cat, at_points), rounds.spectrum[:1]])
+    # A row for each time of each draw, so that a few times of a long series lie together.
+    return pool._replace(**{k: getattr(pool, k).transpose(1, 2).flatten(0, 1) for k in "xy"})
+
+
+def times_in(pool: list[Entry]) -> int:
+    return pool[Sample._fields.index("y")].shape[0] // pool[0].shape[0]
+
+
+def read_draw(store: Store, pool: list[Entry], draw: int, start: int, times: int) -> Sample:
+    """One draw, at some consecutive times."""
+    location, pos, weight, importance, x, y, offsets, spectrum = pool
+    first = draw * times_in(pool) + start
+    return Sample(
+        *(store.rows(entry, draw, 1) for entry in (location, pos, weight, importance)),
+        *(store.rows(entry, first, times).transpose(0, 1)[None] for entry in (x, y)),
+        store.rows(offsets, draw, 1),
+        store.rows(spectrum, 0, 1),
+    )

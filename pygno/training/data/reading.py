@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 
 from pygno.models.walls import at_corners
-from pygno.training.data.batches import split
 from pygno.training.data.case import Case
-from pygno.training.data.drawing import rounds_of
-from pygno.training.data.sample import solved
+from pygno.training.data.drawing import favouring_walls, peaks_of, rounds_of
+from pygno.training.data.sample import joined, solved
 from pygno.training.data.schema import CASE, NODES, Schema
+from pygno.training.data.splitting import split
 from pygno.training.data.store import Entry, Store
 from pygno.training.data.study import Solid, Study, raise_faults
 from pygno.training.data.survey import Survey, Surveyor
@@ -37,6 +37,7 @@ class Request(NamedTuple):
 
     inputs: list[str]
     targets: list[str]
+    linear_in: list[str]
     schema: Schema | None
     steps: int
     power: float
@@ -119,6 +120,11 @@ def _read(study: Study, request: Request, dim: int | None, store: Store, report:
 def _described(case: Case, request: Request) -> Schema:
     inputs = [case.describe(name, is_input=True) for name in request.inputs]
     targets = [case.describe(name, is_input=False) for name in request.targets]
+    for k, field in enumerate(inputs):
+        if field.name in request.linear_in:
+            if field.labels is not None:
+                raise ValueError(f"{field.name!r} holds labels, and linear_in takes only numbers.")
+            inputs[k] = dataclasses.replace(field, role="linear")
     if case.is_series:
         if apart := [f.name for f in targets if f.patch is not None or f.location == CASE]:
             raise ValueError(
@@ -149,12 +155,15 @@ def _stored(
     if schema.is_series and (times := sample.y.shape[2]) <= request.steps:
         raise ValueError(f"it has {times} time step(s), and {request.steps + 1} are needed.")
     surveyor.add(case, sample, name, is_held_out)
+    if surveyor.reads_walls:
+        sample = favouring_walls(case, sample, schema)
     if is_held_out:
         rounds = rounds_of(case, sample, schema, POOL, 0)
     else:
         moves = any(location.support == "nodes" for location in schema.locations[:1])
         count = min(_MOST_ROUNDS, POOL // sample.pos.shape[1]) if moves else 1
         rounds = rounds_of(case, sample, schema, max(_MOST_POINTS, request.points), max(count, 1))
+    rounds = joined([rounds, peaks_of(sample, schema, len(rounds.pos))])
     walls: list[torch.Tensor] = []
     if surveyor.reads_walls and case.walls is not None:
         nodal = case.columns(schema.inputs, NODES)[:, 0]

@@ -14,7 +14,7 @@ def roles_of(case: Case, field: Field, nodal: Tensor) -> set[Role]:
     present = nodal[case.points(NODES)[1] > 0]
     roles: set[Role] = {"field"}
     if _is_constant(present.flatten(0, 1)):
-        roles.add("parameter")
+        roles |= {"parameter", "linear"}
     walls = case.walls if _is_constant(present.transpose(0, 1)) else None
     if walls is not None and (field.patch is not None or _marks_walls(nodal[:, 0], walls)):
         roles.add("wall")
@@ -27,7 +27,7 @@ def check_roles(case: Case, inputs: list[Field], nodal: Tensor) -> None:
         return
     for field, values in zip(inputs, by_field(nodal[..., : channels(inputs)], inputs), strict=True):
         if field.role != "field" and field.role not in roles_of(case, field, values):
-            trained = "constant" if field.role == "parameter" else "zero but on faces of the walls"
+            trained = "zero but on faces of the walls" if field.role == "wall" else "constant"
             raise ValueError(
                 f"{field.name!r} was {trained} in each training case, and here it is not. "
                 "Train on cases like this one."
@@ -35,7 +35,7 @@ def check_roles(case: Case, inputs: list[Field], nodal: Tensor) -> None:
 
 
 def narrowest(roles: set[Role]) -> Role:
-    return "parameter" if "parameter" in roles else "wall" if "wall" in roles else "field"
+    return min(roles, key=["linear", "parameter", "wall", "field"].index)
 
 
 def _is_constant(values: Tensor) -> bool:

@@ -75,6 +75,8 @@ def joined(parts: Sequence[Sample]) -> Sample:
 
 def collated(samples: Sequence[Sample]) -> Sample:
     """One row of each sample. Short ones are padded with their first point, without weight."""
+    if len({sample.pos.shape for sample in samples}) == 1:
+        return Sample._make(map(torch.cat, zip(*samples, strict=True)))
     *at_points, spectra = ([part[0] for part in column] for column in zip(*samples, strict=True))
     location = pad_sequence(at_points[0], True, PADDING)
     padded = [pad_sequence(column, True) for column in at_points[1:]]
@@ -82,11 +84,11 @@ def collated(samples: Sequence[Sample]) -> Sample:
     return batch._replace(pos=batch.pos.where(location[..., None] != PADDING, batch.pos[:, :1]))
 
 
-def target_weights(sample: Sample, weight: Tensor, schema: Schema) -> Tensor:
-    """Each point's fraction of the ``weight`` on each target's location, ``[b, n, targets]``."""
-    own = [schema.locations.index(field.location) for field in schema.targets]
-    weight = weight[..., None] * (sample.location[..., None] == sample.location.new_tensor(own))
-    return weight / weight.sum(1, keepdim=True)
+def on_targets(sample: Sample, schema: Schema) -> Tensor:
+    """Whether each point lies on each target's location, ``[b, n, targets]``."""
+    locations = schema.locations
+    own = [locations.index(field.location) for field in schema.targets]
+    return sample.location[..., None] == sample.location.new_tensor(own)
 
 
 def _solved_at(case: Case, schema: Schema, location: Location) -> Sample:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from torch import Tensor
 
 Support = Literal["nodes", "cells", "case"]
-Role = Literal["field", "parameter", "wall"]
+Role = Literal["field", "parameter", "wall", "linear"]
 
 
 class Location(NamedTuple):
@@ -30,7 +30,8 @@ class Field:
         support, patch: Its location.
         labels: Those that it takes, if it is text. Its value is the label's place among them.
         role: Of an input: a ``"parameter"`` is constant in every case, and a ``"wall"`` input lies
-            on the boundary.
+            on the boundary. A ``"linear"`` one is a parameter that multiplies the model's output.
+        is_logarithmic: Whether an input spans decades, and is read by its logarithm.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Field:
     patch: str | None = None
     labels: list[str] | None = None
     role: Role = "field"
+    is_logarithmic: bool = False
 
     @property
     def channels(self) -> int:
@@ -67,6 +69,12 @@ class Schema:
     @property
     def reads(self) -> list[Field]:
         return self.inputs + self.targets if self.is_series else self.inputs
+
+    @property
+    def linear_columns(self) -> list[int]:
+        """Those of the inputs in which the targets are linear."""
+        roles = [field.role for field in self.inputs for _ in range(field.channels)]
+        return [k for k, role in enumerate(roles) if role == "linear"]
 
     @property
     def source(self) -> Location:

@@ -15,14 +15,17 @@ from pygno.calculus.integrals import Measure
 from pygno.mesh.cells import dim_of
 from pygno.models.walls import Walls
 from pygno.quadrature.coarsening import coarsen
-from pygno.training.config import Domain, Statistics
+from pygno.training.config import Domain, Link, Statistics
 from pygno.training.data.case import Case
 from pygno.training.data.drawing import drawn
+from pygno.training.data.linearity import Summary, check_linearity, summary_of
 from pygno.training.data.roles import narrowest, roles_of
 from pygno.training.data.sample import Sample
-from pygno.training.data.schema import NODES, Role, Schema, by_field
+from pygno.training.data.schema import NODES, Field, Role, Schema, by_field
+from pygno.training.links import Sizes, choose_links, sizes_of
 
 SAME_STEP = 1.05  # the most that the ratio of two time steps may be
+_DECADES, _CROWDED = 30, 0.35  # an input's greatest over its least, and its mean over its greatest
 _PROBES = 512  # nodes at which the spacing is measured
 _SHAPES, _SHAPE_POINTS = 8, 2**14  # the cases that decide the cell size, and the points of each
 
@@ -33,6 +36,7 @@ class Survey:
 
     Attributes:
         schema: With the roles of the inputs.
+        cases: How many are trained on.
         cell: The side of the cells of a lattice that sums up a case in a few hundred points.
         grading: How many times finer the finest tenth of the nodes is than most of the domain.
         body: The corners of the box around the bodies, if they are small beside the domain.
@@ -40,8 +44,10 @@ class Survey:
     """
 
     schema: Schema
+    cases: int
     x: Statistics
     y: Statistics
+    links: list[Link]
     domain: Domain
     cell: float
     grading: float
@@ -63,10 +69,13 @@ class Surveyor:
     def __init__(self, schema: Schema, training_cases: int, reads_walls: bool) -> None:
         self.schema, self.reads_walls = schema, reads_walls
         self._stride = math.ceil(training_cases / _SHAPES)
+        any_role: list[Role] = ["field", "parameter", "wall"] if reads_walls else ["field"]
         self._roles: list[set[Role]] = [
-            {"field", "parameter", "wall"} if reads_walls else {"field"} for _ in schema.inputs
+            {"linear"} if field.role == "linear" else set(any_role) for field in schema.inputs
         ]
         self._rows: list[_Row] = []
+        self._sizes: list[list[Sizes]] = [[] for _ in schema.targets]
+        self._summaries: list[Summary] = []
         self._shapes: list[tuple[Tensor, Tensor]] = []
         self._bodies: list[Tensor | None] = []
         self._wall_spacings: list[float] = []
@@ -80,8 +89,15 @@ class Surveyor:
         self._cell_dim = cell_dim or self._cell_dim
         self._steps |= dict.fromkeys(time_steps(case), name)
         for field, roles in zip(self.schema.inputs, self._roles, strict=True):
-            if len(roles) > 1:
-                roles &= roles_of(case, field, case.columns([field], NODES))
+            if roles != {"field"}:
+                found = roles_of(case, field, case.columns([field], NODES))
+                if not roles & found:
+                    raise ValueError(
+                        f"{field.name!r} varies within it, and linear_in takes only parameters."
+                    )
+                roles &= found
+        if self.schema.linear_columns:
+            self._summaries.append(summary_of(name, sample, self.schema))
         self._cloud = self._cloud or (None if cell_dim else name)
         self.reads_walls = self.reads_walls and case.walls is not None
         if is_held_out:
@@ -90,6 +106,10 @@ class Surveyor:
             sources = drawn(sample, [_SHAPE_POINTS], 1)
             self._shapes.append((sources.pos[0], sources.weight[0]))
         self._rows.append(_row(case, sample, self.schema))
+        targets = by_field(sample.y[0], self.schema.targets)
+        for sizes, field, values in zip(self._sizes, self.schema.targets, targets, strict=True):
+            own = sample.location[0] == self.schema.locations.index(field.location)
+            sizes.append(sizes_of(values[own], sample.importance[0, own]))
         if self.reads_walls and case.walls is not None:
             self._bodies.append(_body(case.walls))
             sizes = torch.tensor([_face_sizes(case.walls).quantile(0.1), self._rows[-1].spacing[1]])
@@ -102,7 +122,11 @@ class Surveyor:
                 "case. Give its mesh, or leave it out.",
                 stacklevel=1,
             )
-        x, y, box, measure, spacings = map(torch.stack, zip(*self._rows, strict=True))
+        if self._summaries:
+            check_linearity(self._summaries, self.schema)
+        x_moments, y_moments, box, measure, spacings = map(
+            torch.stack, zip(*self._rows, strict=True)
+        )
         low, high = box[:, 0].amin(0), box[:, 1].amax(0)
         if (side := float((high - low).max())) == 0:
             raise ValueError("all the nodes lie at one point.")
@@ -121,20 +145,34 @@ class Surveyor:
         body = None
         if 2 * len(bodies) > len(self._rows):
             body = torch.stack(torch.cat(bodies).aminmax(dim=0)).tolist()
-        inputs = [
-            dataclasses.replace(field, role=narrowest(roles))
-            for field, roles in zip(self.schema.inputs, self._roles, strict=True)
-        ]
+        x, y = _pooled(x_moments), _pooled(y_moments)
+        schema = dataclasses.replace(self.schema, inputs=self._inputs(x))
         return Survey(
-            dataclasses.replace(self.schema, inputs=inputs),
-            _pooled(x),
-            _pooled(y),
+            schema,
+            len(self._rows),
+            x,
+            y,
+            choose_links(schema, x, y, self._sizes),
             domain,
             cell,
             max(1.0, wide / fine) if fine else 1.0,
             body,
             statistics.median(self._wall_spacings or [cell]) if self.reads_walls else None,
         )
+
+    def _inputs(self, x: Statistics) -> list[Field]:
+        rows = torch.tensor([x.least, x.mean, x.most], dtype=torch.float64)
+        inputs = []
+        for field, roles, (least, mean, most) in zip(
+            self.schema.inputs, self._roles, by_field(rows, self.schema.reads), strict=False
+        ):
+            # Values that are uniform in their logarithm crowd at the low end of their range.
+            spans_decades = (least > 0) & (most > _DECADES * least) & (mean < _CROWDED * most)
+            role = narrowest(roles)
+            is_free = role in ("field", "parameter") and not field.computed
+            is_logarithmic = is_free and bool(spans_decades.all())
+            inputs.append(dataclasses.replace(field, role=role, is_logarithmic=is_logarithmic))
+        return inputs
 
 
 def check_cell_dim(own: int, expected: int | None, others: str) -> None:

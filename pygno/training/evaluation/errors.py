@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pygno.training.config import Config
-from pygno.training.data.sample import Sample, solved, target_weights
-from pygno.training.data.schema import CASE, NODES, Field, by_field
+from pygno.training.data.sample import Sample, on_targets, solved
+from pygno.training.data.schema import CASE, NODES, Field
 from pygno.training.data.study import Source, Study, raise_faults
 from pygno.training.surrogate import Surrogate
 
@@ -63,6 +63,7 @@ class Evaluation:
         }
 
 
+@torch.no_grad()
 def evaluate(
     model: Surrogate, data: Source, *, table: str | os.PathLike[str] | None = None
 ) -> Evaluation:
@@ -86,7 +87,8 @@ def evaluate(
                     raise ValueError("it has 1 time step(s), and 2 are needed.")
                 if found := model._check(case, case.columns(schema.reads, NODES)):
                     unlike.append(f"{name}: {' '.join(found)}")
-                rows.append(errors_on(model, sample))
+                sample = sample.to(next(model.parameters()).device)
+                rows.append(errors_of(model._config, sample, *model._network.beside_truth(sample)))
         except ValueError as error:
             faults.append(str(error))
     raise_faults(faults, len(study))
@@ -100,16 +102,15 @@ def evaluate(
     return Evaluation(study.names, plain, centered)
 
 
-@torch.no_grad()
-def errors_on(model: Surrogate, sample: Sample) -> list[Errors]:
+def errors_of(config: Config, sample: Sample, out: Tensor, truth: Tensor) -> list[Errors]:
     """The plain and the centred error of each target, for one case."""
-    config, sample = model._config, sample.to(next(model.parameters()).device)
-    out, truth = model._network.beside_truth(sample)
-    weight = target_weights(sample, sample.weight, config.schema)
+    weight = sample.weight[..., None] * on_targets(sample, config.schema)
+    weight = weight / weight.sum(1, keepdim=True)
     widths = weight.new_tensor([field.channels for field in config.targets]).long()
     mean = (weight.repeat_interleave(widths, 2) * truth.mean(2)).sum(1)
     error, size, variation = (
-        mean_squares(f, weight, config.targets)[0] for f in (out - truth, truth, truth - mean)
+        (weight * squares(f, config.targets)).masked_fill(weight == 0, 0).sum(1)[0]
+        for f in (out - truth, truth, truth - mean)
     )
     is_scalar, typical, variance = usual_sizes(config, out)
     size, variation = typical.where(is_scalar, size), variance.where(is_scalar, variation)
@@ -123,9 +124,9 @@ def errors_on(model: Surrogate, sample: Sample) -> list[Errors]:
     ]
 
 
-def mean_squares(f: Tensor, weight: Tensor, fields: list[Field]) -> Tensor:
-    """Of each field in ``[b, n, times, c]``, over time and its location: ``[b, fields]``."""
-    return (weight * _per_field(f.square().mean(2), fields).masked_fill(weight == 0, 0)).sum(1)
+def squares(f: Tensor, fields: list[Field]) -> Tensor:
+    """The squared length of each field in ``[b, n, times, c]``, as a mean over time."""
+    return _per_field((f * f).mean(2), fields)
 
 
 def usual_sizes(config: Config, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -142,7 +143,9 @@ def usual_sizes(config: Config, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _per_field(values: Tensor, fields: list[Field]) -> Tensor:
     """Sums each field's channels."""
-    return torch.stack([part.sum(-1) for part in by_field(values, fields)], -1)
+    owner = [k for k, field in enumerate(fields) for _ in range(field.channels)]
+    sums = values.new_zeros(*values.shape[:-1], len(fields))
+    return sums.index_add(-1, torch.tensor(owner, device=values.device), values)
 
 
 def _summary(errors: Errors) -> dict[str, float | None]:

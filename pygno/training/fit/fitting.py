@@ -30,6 +30,7 @@ from pygno.transforms.attributes import names_of
 from pygno.transforms.transform import check_count, plain
 
 MAX_SECONDS = 600.0
+_STEP_SECONDS = 0.05  # what a step counts for, when the size of the model is chosen
 
 
 def train(
@@ -39,6 +40,7 @@ def train(
     inputs: str | Sequence[str] = (),
     targets: str | Sequence[str],
     table: str | os.PathLike[str] | None = None,
+    linear_in: str | Sequence[str] = (),
     model: str | None = None,
     options: Mapping[str, Any] | None = None,
     max_seconds: float | None = None,
@@ -58,7 +60,8 @@ def train(
 ) -> Surrogate:
     """Trains a surrogate on solved cases, and stores it for :func:`pygno.load_model`.
 
-    Every case is checked first. The model's lengths and the standardisation come from the data.
+    Every case is checked first. The model's lengths and the standardisation come from the data,
+    and the default model's width from the limit and the number of cases.
     What is left at None suits the model and the inputs, or in a resumed run stays as it was.
 
     Args:
@@ -70,6 +73,8 @@ def train(
             computed if the cases lack them. The coordinates are always an input.
         targets: The names of what to predict, of the same kinds.
         table: A CSV file with a row for each case. By default the folder's ``cases.csv``.
+        linear_in: Parameters among the inputs in which all targets are exactly linear, such as the
+            loads on an elastic part. Data that contradicts this is refused.
         model: ``"boundary"`` (the default), ``"multiscale"``, ``"gino"``, ``"gno"``,
             ``"transformer"``, ``"fno"``, ``"uno"`` or ``"oformer"``.
         options: Arguments for its class, such as ``channels`` or ``period``, with lengths in the
@@ -108,6 +113,7 @@ def train(
     name = presets.model_name(model or (stored.model if stored else presets.DEFAULT))
     given: dict[str, Any] = {
         "options": _plain_options(name, options or {}),
+        "linear_in": _linear_names(linear_in, input_names, rollout),
         "validation": _fraction(validation, "validation"),
         "curriculum": bool(curriculum),
         "rollout": None if rollout is None else check_count(rollout, "rollout"),
@@ -128,6 +134,7 @@ def train(
     request = Request(
         input_names,
         target_names,
+        given["linear_in"],
         stored.schema if stored else None,
         rollout or 1,
         presets.importance_power(name),
@@ -144,7 +151,7 @@ def train(
             reading = read_study(study, request, rounds, report)
             if stored is not None:
                 check_same_data(folder, stored, reading.survey)
-            config = stored or _new_config(name, reading.survey, given)
+            config = stored or _new_config(name, reading.survey, given, _planned_seconds(*limits))
             torch.default_generator.manual_seed(request.seed)
             surrogate = Surrogate(config)
             pools = write_pools(reading, rounds, store, surrogate._network, report)
@@ -176,6 +183,7 @@ def train(
             Loop(surrogate, batches, reading.held_out, start, folder, job, report).run(
                 trainer or {}
             )
+        surrogate.model.load_state_dict(start.kept_weights)
         surrogate.cpu().eval()
         if job.rank == 0:
             index, case = reading.example
@@ -184,8 +192,8 @@ def train(
                 folder, surrogate, start.progress, case, f"{Path(study.names[index]).name}, {use}"
             )
         job.total(0)  # No rank returns before the files are there.
-    last = start.progress.history[-1] if start.progress.history else {}
-    if (error := last.get("validation") or last.get("training", 0)) > 1:
+    kept = start.progress.kept_row()
+    if (error := kept.get("validation") or kept.get("training", 0)) > 1:
         warnings.warn(
             f"the model is {error:,.0%} off, which is worse than answering zero. Train for longer, "
             "or with a lower learning rate.",
@@ -206,6 +214,15 @@ def _names(
     return given, wanted
 
 
+def _linear_names(names: str | Sequence[str], inputs: list[str], rollout: int | None) -> list[str]:
+    chosen = names_of(names, "linear_in")
+    if unknown := [name for name in chosen if name not in inputs]:
+        raise ValueError(f"linear_in names {unknown[0]!r}, which is not among the inputs {inputs}.")
+    if chosen and rollout is not None:
+        raise ValueError("a step in time also depends on the state, so rollout takes no linear_in.")
+    return [name for name in inputs if name in chosen]
+
+
 def _fraction(value: Any, name: str) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < 1:
         raise ValueError(f"{name} must be at least 0 and less than 1, not {value!r}.")
@@ -222,12 +239,17 @@ def _plain_options(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
         ) from None
 
 
-def _new_config(name: str, survey: Survey, given: dict[str, Any]) -> Config:
-    schema, options = survey.schema, presets.choose_options(name, survey, given["options"])
+def _planned_seconds(max_seconds: float | None, max_steps: int | None) -> float:
+    limits = max_seconds, max_steps and max_steps * _STEP_SECONDS
+    return min(filter(None, limits), default=MAX_SECONDS)
+
+
+def _new_config(name: str, survey: Survey, given: dict[str, Any], seconds: float) -> Config:
+    schema, options = survey.schema, presets.choose_options(name, survey, given["options"], seconds)
     settings = Settings(**presets.recipe(name, schema, options)._asdict() | given)
     fields = schema.inputs, schema.targets
     return presets.resolved(
-        Config(name, options, *fields, survey.x, survey.y, survey.domain, settings)
+        Config(name, options, *fields, survey.x, survey.y, survey.links, survey.domain, settings)
     )
 
 

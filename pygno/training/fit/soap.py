@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_REFRESH = 10  # steps between updates of the eigenvectors
+_REFRESH = 25  # steps between updates of the eigenvectors, once they have settled
 _WIDEST = 1024  # beyond this a side's eigenvectors cost more than they gain
 _TINY = 1e-12
 
@@ -24,7 +24,8 @@ class Soap(torch.optim.Optimizer):
         # The models are small, so a step is bound by its number of calls: stack equal shapes.
         alike = defaultdict(list)
         for p in parameters:
-            alike[p.shape if p.dim() == 2 and max(p.shape) <= _WIDEST else None].append(p)
+            is_matrix = p.dim() == 2 and max(p.shape) <= _WIDEST and not p.is_complex()
+            alike[p.shape if is_matrix else None].append(p)
         groups = [{"params": group, "turns": bool(shape)} for shape, group in alike.items()]
         super().__init__(groups, {"lr": lr, "betas": betas})
 
@@ -37,13 +38,18 @@ class Soap(torch.optim.Optimizer):
                     gradient = torch.stack([p.grad for p in parameters])
                     steps = _turned_adam(gradient, state, *group["betas"]).unbind()
                 else:
-                    gradient = torch.cat([p.grad.flatten() for p in parameters])
+                    gradient = torch.cat([_real(p.grad).flatten() for p in parameters])
+                    parameters = [*map(_real, parameters)]
                     steps = _adam(gradient, state, *group["betas"]).split(
                         [p.numel() for p in parameters]
                     )
-                for p, step in zip(parameters, steps, strict=True):
-                    p.sub_(step.view_as(p), alpha=group["lr"])
+                steps = [step.view_as(p) for p, step in zip(parameters, steps, strict=True)]
+                torch._foreach_sub_(parameters, steps, alpha=group["lr"])
         return loss
+
+
+def _real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def _adam(gradient: Tensor, state: dict[str, Tensor], fast: float, slow: float) -> Tensor:
@@ -59,19 +65,21 @@ def _adam(gradient: Tensor, state: dict[str, Tensor], fast: float, slow: float) 
 
 def _turned_adam(gradient: Tensor, state: dict[str, Tensor], fast: float, slow: float) -> Tensor:
     """For a stack of matrices. The first gradient only finds the eigenvectors."""
-    covariances = {"left": gradient @ gradient.mT, "right": gradient.mT @ gradient}
+    factors = {"left": gradient, "right": gradient.mT}
     if not state:
-        for side, covariance in covariances.items():
+        for side, factor in factors.items():
+            covariance = factor @ factor.mT
             state[side] = (1 - slow) * covariance
             vectors = torch.linalg.eigh(covariance.double()).eigenvectors
             state[f"{side}_basis"] = vectors.flip(-1).to(gradient).contiguous()
         return torch.zeros_like(gradient)
 
     left, right = state["left_basis"], state["right_basis"]
-    step = left @ _adam(left.mT @ gradient @ right, state, fast, slow) @ right.mT
-    for side, covariance in covariances.items():
-        state[side].lerp_(covariance, 1 - slow)
-    if (count := int(state["step"])) < _REFRESH or count % _REFRESH == 0:
+    step = left.bmm(_adam(left.mT.bmm(gradient).bmm(right), state, fast, slow)).bmm(right.mT)
+    for side, factor in factors.items():
+        state[side].baddbmm_(factor, factor.mT, beta=slow, alpha=1 - slow)
+    count = int(state["step"])
+    if count % min(1 + count // 10, _REFRESH) == 0:
         _refresh(state, "left")
         _refresh(state, "right")
     return step
@@ -83,11 +91,15 @@ def _refresh(state: dict[str, Tensor], side: str) -> None:
     image = state[side] @ old
     order = (old * image).sum(-2).argsort(descending=True, stable=True)
     # Laid out as a checkpoint gives it back, so that a resumed run rounds alike.
-    new = torch.linalg.qr(image.take_along_dim(order[:, None], -1)).Q.contiguous()
+    new = torch.linalg.qr(_reordered(image, order[:, None], -1)).Q.contiguous()
     state[f"{side}_basis"] = new
     if side == "left":
         state["mean"] = new.mT @ old @ state["mean"]
-        state["square"] = state["square"].take_along_dim(order[:, :, None], -2)
+        state["square"] = _reordered(state["square"], order[:, :, None], -2)
     else:
         state["mean"] = state["mean"] @ old.mT @ new
-        state["square"] = state["square"].take_along_dim(order[:, None], -1)
+        state["square"] = _reordered(state["square"], order[:, None], -1)
+
+
+def _reordered(stack: Tensor, order: Tensor, dim: int) -> Tensor:
+    return stack.gather(dim, order.expand_as(stack))
