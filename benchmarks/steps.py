@@ -1,6 +1,7 @@
-"""The cost of a training step against the size of the meshes, from a study's files."""
+"""The cost of a training step against the size of the meshes and the threads, from a study's files."""
 
 import argparse
+import itertools
 import multiprocessing
 import resource
 import tempfile
@@ -10,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import torch
 from measure import describe_machine
 
 import pygno
@@ -17,15 +19,18 @@ from pygno.datasets import Airfoils
 from pygno.training import runs
 
 CASES, WALL_NODES = 30, (84, 732)  # meshes of about 4,000 and 300,000 nodes
-INPUTS = {"a parameter": "aoa", "a field": "velocity"}
+# With the widths of a run of 240 s.
+INPUTS = {"a parameter": ("aoa", 128), "a field": ("velocity", 32)}
 
 
-def measure(study: Path, inputs: str, seconds: float) -> tuple[float, float, float]:
+def measure(study: Path, kind: str, seconds: float, threads: int) -> tuple[float, float, float]:
     """The steps in a second, the seconds outside training, and the peak GB of the process."""
+    torch.set_num_threads(threads)
+    inputs, channels = INPUTS[kind]
+    settings = {"inputs": inputs, "options": {"channels": channels}, "max_seconds": seconds}
     with tempfile.TemporaryDirectory() as run:
         start = time.perf_counter()
-        targets = ["pressure", "wall/pressure", "CL"]
-        pygno.training.train(study, run, inputs=inputs, targets=targets, max_seconds=seconds)
+        pygno.training.train(study, run, targets=["pressure", "wall/pressure", "CL"], **settings)
         whole, progress = time.perf_counter() - start, runs.read_checkpoint(Path(run)).progress
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return progress.step / progress.seconds, whole - progress.seconds, peak
@@ -48,14 +53,17 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=30, help="of training, for each row")
     seconds = parser.parse_args().seconds
     print(describe_machine("cpu"), end="\n\n")
-    print("| input | nodes | steps a second | seconds before and after | peak GB |")
-    print("|---|--:|--:|--:|--:|")
-    for wall_nodes in WALL_NODES:
+    print("| input | nodes | threads | steps a second | seconds before and after | peak GB |")
+    print("|---|--:|--:|--:|--:|--:|")
+    most = torch.get_num_threads()
+    for wall_nodes, counts in zip(WALL_NODES, ([1, most], [most]), strict=True):
         with tempfile.TemporaryDirectory() as study:
             nodes = alone(write, Path(study, "cases"), wall_nodes)
-            for kind, inputs in INPUTS.items():
-                rate, outside, peak = alone(measure, Path(study, "cases"), inputs, seconds)
-                row = f"| {kind} | {nodes:,} | {rate:.3g} | {outside:.0f} | {peak:.1f} |"
+            for kind, threads in itertools.product(INPUTS, counts):
+                rate, outside, peak = alone(measure, Path(study, "cases"), kind, seconds, threads)
+                row = (
+                    f"| {kind} | {nodes:,} | {threads} | {rate:.3g} | {outside:.0f} | {peak:.1f} |"
+                )
                 print(row, flush=True)
 
 

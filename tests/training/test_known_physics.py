@@ -168,3 +168,11 @@ def test_a_narrow_peak_is_not_rounded_off(tmp_path):
     model = train(meshes, tmp_path, options=SMALL, max_steps=200, max_points=32, validation=0)
     for mesh in meshes:  # By least squares alone it is a quarter too low.
         assert model(mesh).max().item() == pytest.approx(mesh.u.max().item(), rel=0.05)
+
+
+def test_a_model_that_is_linear_in_the_loads_ignores_split_cells(tmp_path):
+    meshes = plates(LAWS["linear"], 6)
+    model = train(meshes, tmp_path, inputs=["a", "b"], linear_in=["a", "b"])
+    fine = T.Refine(2)(meshes[0])
+    on_old_nodes = model.outputs(fine)["u"][: meshes[0].num_nodes]
+    assert torch.allclose(on_old_nodes, model.outputs(meshes[0])["u"], atol=1e-4)

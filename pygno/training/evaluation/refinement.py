@@ -1,5 +1,7 @@
 """Whether a surrogate's answer depends on the mesh."""
 
+import dataclasses
+import math
 import warnings
 from typing import Any
 
@@ -24,10 +26,14 @@ def study_surrogate(
     data = flat.mesh if flat else data
     for message in unfamiliar(config, model.radius, *Case(data).points(NODES)):
         warnings.warn(message, stacklevel=1)
-    mean, std = torch.tensor([config.x.mean, config.x.std], dtype=torch.float64)
+    mean, std, least, most = torch.tensor(dataclasses.astuple(config.x), dtype=torch.float64)
+    flags = [field.is_logarithmic for field in config.schema.reads for _ in range(field.channels)]
+    is_logarithmic = torch.tensor(flags, dtype=torch.bool)
 
     def standardized(mesh: Data) -> Tensor:
-        x = mean + std * mesh.x[:, None, : model.in_channels]
+        standard = mesh.x[:, None, : model.in_channels]
+        over_decades = least * (most / least) ** (0.5 + standard / math.sqrt(12))
+        x = over_decades.where(is_logarithmic, mean + std * standard)
         sample = model._sample(Case(mesh.update({"origin": data.origin})), x, [NODES])
         return model._network.standard_answer(sample, sample.x[:, :, 0])[0]
 
