@@ -1,4 +1,4 @@
-"""The cost of a training step against the size of the meshes and the threads, from a study's files."""
+"""The cost of a training step against the size of the meshes and the number of threads."""
 
 import argparse
 import itertools

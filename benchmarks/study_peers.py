@@ -36,7 +36,9 @@ class GivenWallFeatures(BoundaryNO):
     def case_weights(self) -> list[Tensor]:
         return []
 
-    def answer(self, x: Tensor, pos: Tensor, quad_weight: Tensor, offsets: Tensor, _: Tensor):
+    def answer(
+        self, x: Tensor, pos: Tensor, quad_weight: Tensor, offsets: Tensor, _: Tensor
+    ) -> Tensor:
         values = torch.cat([x, self._near_wall(pos, offsets).float()], 2)
         # A box around the body fills the middle of the unit box, and a far field its rim.
         focused = (self._body(pos).compressed(pos).tanh().float() + 1) / 2
@@ -68,7 +70,7 @@ def read_table(folder: Path) -> dict[str, np.ndarray]:
 
 
 def gaussian_process(study: Path, inputs: Sequence[str], target: str) -> tuple[Any, Any]:
-    """The predicted and the true column of the test cases. A positive one is fitted in logarithms."""
+    """The test cases' predicted and true column. A positive one is fitted in logarithms."""
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler

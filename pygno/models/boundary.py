@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 from pygno.models.call import input_of, samples_of, sources_of
 from pygno.models.multiscale import MultiScaleGNO
 from pygno.models.pieces import GPU_POINTS, POINTS
+from pygno.models.shape_code import fit_shape_code
 from pygno.models.walls import MODES, Body, Walls, at_corners, wall_offsets, wall_spectrum, walls_of
 from pygno.nn import Interpolate
 from pygno.nn.field import PositionReader, perceptron
@@ -21,10 +22,6 @@ from pygno.ops.modulated_mlp import ModulatedMlp, modulated_mlp
 from pygno.transforms.transform import Box, check_box, check_count
 
 _CONDITION = 24  # width of the vector that stands for a whole case
-_ROUNDING = 1e-4  # A component of the spectrum that varies by less has not varied at all.
-_SATURATION = 4  # deviations of a component, beyond which the code does not follow it
-_FAINT = 0.3  # Shapes whose spectra differ by less get a code that is smaller in proportion.
-_CODE_SIZE = 0.3  # the deviation of the code's first component: a small one keeps the model smooth
 _GAIN = 3  # of the logarithm of the output's amplitude, whose inputs are small
 _THINNEST = 0.25  # side of the body's box, over its longest
 
@@ -51,7 +48,7 @@ class BoundaryNO(PositionReader):
         channels: The hidden width.
         depth: The residual blocks.
         walls: Whether to read the walls. A cloud or a periodic domain has none.
-        components: The length of the shape code. With 0, the spectrum is not read.
+        components: The most in the shape code. With 0, the spectrum is not read.
         amplify: Whether the output is also linear in the parameters, and has an amplitude that is
             exponential in them and in the code. Loads and sizes act so.
         body: The lower and upper corners of the box around what matters, such as a wing in its
@@ -183,16 +180,10 @@ class BoundaryNO(PositionReader):
 
     def fit_spectra(self, spectra: Tensor) -> "BoundaryNO":
         """:meth:`fit`, for the rows that :meth:`read_walls` gave."""
-        mean = spectra.mean(0)
-        _, singular, axes = torch.linalg.svd(spectra - mean, full_matrices=False)
-        axes, std = axes[: self.components], singular[: self.components] / math.sqrt(len(spectra))
+        mean, basis, amplitude = fit_shape_code(spectra, self.components)
         self.code_mean.copy_(mean)
-        # Nothing is learned of a change that training did not show, such as a finer polygon for
-        # the only circle. So a component saturates, and one that never varied is not read.
-        limit = _SATURATION * std
-        half_whitened = limit / (_FAINT + (std[:1] * std).sqrt() / _CODE_SIZE)
-        self.code_basis.zero_()[:, : len(axes)] = (axes.T / limit).where(std > _ROUNDING, 0)
-        self.code_range.zero_()[: len(axes)] = half_whitened
+        self.code_basis.zero_()[:, : len(amplitude)] = basis
+        self.code_range.zero_()[: len(amplitude)] = amplitude
         return self
 
     def case_weights(self) -> list[Tensor]:

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pygno.models.gaussian_process import MOST_CASES, gaussian_kernel, leave_one_out_errors
 from pygno.training.data.sample import Sample
 from pygno.training.data.schema import Schema, by_field
 
-_MOST_CASES = 200
 _TOLERANCE = 0.02  # the relative misfit that a solver's own errors may explain
 _LENGTHS = (math.inf, 8.0, 3.0, 1.0, 0.3)  # of a kernel, in deviations
-_NOISES = (1e-6, 1e-4, 1e-2, 1e-1, 1.0)
 
 
 class Summary(NamedTuple):
@@ -84,7 +83,7 @@ def check_linearity(cases: Sequence[Summary], schema: Schema) -> None:
             "from the others. Leave it out of linear_in (--linear-in)."
         )
     is_loaded = loads.any(1)
-    loaded = [*itertools.compress(cases, is_loaded)][:_MOST_CASES]
+    loaded = [*itertools.compress(cases, is_loaded)][:MOST_CASES]
     settings = torch.stack([case.setting for case in loaded])
     for number, field in enumerate(schema.targets):
         refusal = f"{field.name!r} is not linear in {names}"
@@ -94,7 +93,7 @@ def check_linearity(cases: Sequence[Summary], schema: Schema) -> None:
             if case.sizes[number] > _TOLERANCE * usual:
                 raise ValueError(f"{refusal}: it is not zero in {case.name}, as they are. {advice}")
         responses = torch.stack([case.responses[number] for case in loaded])
-        linear, curved = _misfits(loads[is_loaded][:_MOST_CASES], settings, responses, usual)
+        linear, curved = _misfits(loads[is_loaded][:MOST_CASES], settings, responses, usual)
         # With few cases, one of many curved fits may do well by chance.
         spare = len(loaded) - loads.shape[1] - 1
         if spare > 0 and linear > max(_TOLERANCE, curved * (1.5 + 100 / spare**2)):
@@ -112,23 +111,13 @@ def _misfits(loads: Tensor, settings: Tensor, responses: Tensor, usual: Tensor) 
     responses = responses / unit
     responses = responses / (usual / unit.median()).clamp(min=1e-300)
     linear = (loads / unit) @ (loads / unit).T
-    curved = [linear + _gaussian(loads, length) / (unit * unit.T) for length in _LENGTHS[:-1]]
-    alike = [_gaussian(settings, length) for length in _LENGTHS]
+    curved = [linear + gaussian_kernel(loads, length) / (unit * unit.T) for length in _LENGTHS[:-1]]
+    alike = [gaussian_kernel(settings, length) for length in _LENGTHS]
     return [
-        min(_leave_one_out(kernel * near, responses) for kernel in kernels for near in alike)
+        min(_least_error(kernel * near, responses) for kernel in kernels for near in alike)
         for kernels in ([linear], curved)
     ]
 
 
-def _gaussian(rows: Tensor, length: float) -> Tensor:
-    std = rows.std(0, correction=0)
-    varies = std > 1e-6 * rows.abs().amax(0)
-    standard = (rows / std)[:, varies] / math.sqrt(max(1, int(varies.sum())))
-    return (-(torch.cdist(standard, standard) / length).square() / 2).exp()
-
-
-def _leave_one_out(kernel: Tensor, values: Tensor) -> float:
-    """The mean error at the best noise, by eq. 5.12 of Rasmussen and Williams."""
-    spectrum, axes = torch.linalg.eigh(kernel)
-    inverses = ((axes / (spectrum.clamp(min=0) + noise)) @ axes.T for noise in _NOISES)
-    return min(float((k @ values / k.diagonal()[:, None]).norm(dim=1).mean()) for k in inverses)
+def _least_error(kernel: Tensor, values: Tensor) -> float:
+    return min(float(e.norm(dim=1).mean()) for e in leave_one_out_errors(kernel, values))
