@@ -4,6 +4,7 @@ The folder holds the studies by name, each with its ``train`` and ``test``.
 """
 
 import argparse
+import math
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -114,7 +115,7 @@ TASKS = {
 }
 PROCESS = "Gaussian process"
 PEERS = {
-    "unweighted attention": (study_peers.Attention, 0.005),
+    "unweighted attention": (study_peers.Attention, 0.008),
     "neuraloperator GINO": (study_peers.Gino, 0.01),
 }
 
@@ -170,12 +171,15 @@ def mean_figures(model: Surrogate, task: Task, root: Path, is_split: bool = Fals
 
 
 def process_figures(task: Task, root: Path) -> Figures:
-    def fitted(column: str) -> Any:
-        return study_peers.gaussian_process(root / task.folder, task.table.split(), column)
+    """A peak has kinks, and a rough kernel halves its leave-one-out error."""
+
+    def fitted(column: str, smoothness: float = math.inf) -> Any:
+        table = root / task.folder, task.table.split()
+        return study_peers.gaussian_process(*table, column, smoothness)
 
     if task.score is not bracket:
         return {name: np.abs(np.subtract(*fitted(name))).mean() for name in ("CL", "CD")}
-    bias = 100 * (np.divide(*fitted("peak_stress")) - 1)
+    bias = 100 * (np.divide(*fitted("peak_stress", 1.5)) - 1)
     return {"peak %": np.abs(bias).mean(), "its bias %": bias.mean()}
 
 

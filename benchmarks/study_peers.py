@@ -69,14 +69,18 @@ def read_table(folder: Path) -> dict[str, np.ndarray]:
     return dict(zip(header[1:], np.array([row[1:] for row in sorted(rows)], float).T, strict=True))
 
 
-def gaussian_process(study: Path, inputs: Sequence[str], target: str) -> tuple[Any, Any]:
+def gaussian_process(
+    study: Path, inputs: Sequence[str], target: str, smoothness: float
+) -> tuple[Any, Any]:
     """The test cases' predicted and true column. A positive one is fitted in logarithms."""
     from sklearn.gaussian_process import GaussianProcessRegressor, kernels
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
     known, new = read_table(study / "train"), read_table(study / "test")
-    kernel = 1.0 * kernels.RBF([1.0] * len(inputs)) + kernels.WhiteKernel(1e-3, (1e-9, 1))
+    kernel = 1.0 * kernels.Matern([1.0] * len(inputs), nu=smoothness) + kernels.WhiteKernel(
+        1e-3, (1e-9, 1)
+    )
     process = GaussianProcessRegressor(
         kernel, normalize_y=True, n_restarts_optimizer=5, random_state=0
     )

@@ -335,7 +335,7 @@ def _in_pairs(pairs: list[tuple[nn.Linear, nn.Linear]]) -> list[Tensor]:
     """Their weights, ``[pairs, 2, outputs, inputs]``, and their biases."""
     layers = [layer for pair in pairs for layer in pair]
     parts = [layer.weight for layer in layers], [layer.bias for layer in layers]
-    return [torch.stack(part).unflatten(0, (-1, 2)) for part in parts]
+    return [torch.stack([*part]).unflatten(0, (-1, 2)) for part in parts]
 
 
 def domain_mean(x: Tensor, quad_weight: Tensor) -> Tensor:

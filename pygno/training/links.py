@@ -8,14 +8,16 @@ from torch import Tensor
 from pygno.training.config import Config, Link, Statistics
 from pygno.training.data.schema import CASE, Field, Schema, by_field
 
-_LENGTH = 4  # of the vector whose length a magnitude is
+_VECTOR = 4  # channels, whose length a magnitude is
 _LEVEL = 2  # A mean of over so many deviations is a level, on which the variation rides.
 _FAINT = 0.1  # of a target's usual size: a case that is smaller counts as that, unless many are
 
 # Values are counted in bins of half a decade.
 _LEAST_DECADE, _BINS = -40, 160
 _FILLED = 0.01  # the fraction of the values that a bin must hold
-_SPAN = {False: 4.0, True: 1.5}  # decades that are many, for a field and for a number of the case
+_FIELD_DECADES, _NUMBER_DECADES = 4.0, 1.5  # that are many
+_FIELD_GAP, _NUMBER_GAP = 3, 5  # the most bins from a filled one to the next
+_CROWDED = 0.2  # Numbers over decades have a median below this fraction of their greatest.
 
 
 class Sizes(NamedTuple):
@@ -65,7 +67,8 @@ def _link(
     if schema.is_series or field.channels > 1 or not (is_positive & (std > 0)).item():
         return link
     low, high = _filled_decades(histograms.mean(0), is_number)
-    if high - low >= _SPAN[is_number]:
+    is_crowded = bool(each_rms.median() < _CROWDED * each_rms.max())
+    if high - low >= (_NUMBER_DECADES if is_number and is_crowded else _FIELD_DECADES):
         middle = 10 ** ((low + high) / 2)
         return Link("logarithm", [0.0], [middle], [True], least_size, floor=10**low)
     return link if shift.any() else Link("magnitude", [0.0], link.scale, [True], least_size)
@@ -78,7 +81,7 @@ def _filled_decades(histogram: Tensor, is_number: bool) -> tuple[float, float]:
     few cases leave gaps by chance, so theirs may be two decades wide.
     """
     (filled,) = (histogram >= _FILLED * histogram.sum()).nonzero(as_tuple=True)
-    (gaps,) = (filled.diff() > (5 if is_number else 3)).nonzero(as_tuple=True)
+    (gaps,) = (filled.diff() > (_NUMBER_GAP if is_number else _FIELD_GAP)).nonzero(as_tuple=True)
     first = filled[gaps[-1] + 1 if len(gaps) else 0]
     return _LEAST_DECADE + (int(first) + 0.5) / 2, _LEAST_DECADE + (int(filled[-1]) + 0.5) / 2
 
@@ -86,7 +89,7 @@ def _filled_decades(histogram: Tensor, is_number: bool) -> tuple[float, float]:
 def model_channels(config: Config) -> list[int]:
     """How many channels the model gives for each target."""
     terms = max(1, len(config.schema.linear_columns))
-    widths = {"magnitude": _LENGTH, "logarithm": _LENGTH + 1}
+    widths = {"magnitude": _VECTOR, "logarithm": _VECTOR + 1}
     return [terms * widths.get(link.kind, len(link.scale)) for link in config.links]
 
 
@@ -97,8 +100,8 @@ def linked(config: Config, out: Tensor, loads: Tensor) -> Tensor:
         shift, scale = own.new_tensor([link.shift, link.scale])
         terms = own.unflatten(-1, (max(1, loads.shape[-1]), -1))
         if link.kind != "affine":
-            length = terms[..., :_LENGTH].norm(dim=-1, keepdim=True)
-            terms = length * _growth(link, terms[..., _LENGTH:]) if link.floor else length
+            length = terms[..., :_VECTOR].norm(dim=-1, keepdim=True)
+            terms = length * _growth(link, terms[..., _VECTOR:]) if link.floor else length
         value = (loads[..., None] * terms).sum(-2) if loads.shape[-1] else terms.squeeze(-2)
         targets.append(torch.addcmul(shift, scale, value))
     return torch.cat(targets, -1)

@@ -176,3 +176,37 @@ def test_a_model_that_is_linear_in_the_loads_ignores_split_cells(tmp_path):
     fine = T.Refine(2)(meshes[0])
     on_old_nodes = model.outputs(fine)["u"][: meshes[0].num_nodes]
     assert torch.allclose(on_old_nodes, model.outputs(meshes[0])["u"], atol=1e-4)
+
+
+def test_a_target_that_is_zero_everywhere_is_predicted_so(tmp_path):
+    meshes = [m.update({"v": 0 * m.u, "case_w": torch.zeros(1)}) for m in plates(LAWS["linear"], 4)]
+    model = train(meshes, tmp_path, inputs=["a", "b"], targets=["u", "v", "w"])
+    found = model.outputs(meshes[0])
+    assert found["v"].count_nonzero() == found["w"].count_nonzero() == 0
+
+
+def test_numbers_that_are_uniform_down_to_zero_span_no_decades(tmp_path):
+    meshes = plates(LAWS["linear"], 20, cells=1)
+    for mesh, lift in zip(meshes, torch.linspace(0.005, 1, 20), strict=True):
+        mesh.case_CL = lift[None]
+    train(meshes, tmp_path, inputs=["a", "b"], targets="CL", validation=0)
+    assert links_of(tmp_path)[0]["kind"] == "affine"
+
+
+def test_an_input_a_decade_below_its_trained_decades_draws_a_warning(tmp_path):
+    meshes = plates(LAWS["linear"], 9, cells=2)
+    for mesh, stiffness in zip(meshes, torch.logspace(0, 4, 9), strict=True):
+        mesh.case_a = stiffness[None]
+    model = train(meshes, tmp_path, validation=0)
+    with pytest.warns(UserWarning, match="'a' is 0.1, far outside"):
+        model.predict(meshes[0], {"a": 0.1})
+
+
+def test_a_square_law_that_three_cases_cannot_refute_shows_in_the_fit(tmp_path):
+    meshes = plates(LAWS["linear"], 1) * 3
+    meshes = [
+        mesh.clone().update({"case_a": torch.tensor([a]), "u": a**2 * (1 + mesh.pos[:, 0])})
+        for mesh, a in zip(meshes, (1.0, 2.0, 3.0), strict=True)
+    ]
+    with pytest.warns(UserWarning, match="the targets are not linear in a"):
+        train(meshes, tmp_path, linear_in="a", validation=0, max_steps=120)

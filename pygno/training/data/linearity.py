@@ -13,6 +13,8 @@ from pygno.training.data.sample import Sample
 from pygno.training.data.schema import Schema, by_field
 
 _TOLERANCE = 0.02  # the relative misfit that a solver's own errors may explain
+# A curved fit must be this many times better. With few cases, one of many may do well by luck.
+_BETTER, _LUCK = 1.5, 100
 _LENGTHS = (math.inf, 8.0, 3.0, 1.0, 0.3)  # of a kernel, in deviations
 
 
@@ -94,9 +96,8 @@ def check_linearity(cases: Sequence[Summary], schema: Schema) -> None:
                 raise ValueError(f"{refusal}: it is not zero in {case.name}, as they are. {advice}")
         responses = torch.stack([case.responses[number] for case in loaded])
         linear, curved = _misfits(loads[is_loaded][:MOST_CASES], settings, responses, usual)
-        # With few cases, one of many curved fits may do well by chance.
         spare = len(loaded) - loads.shape[1] - 1
-        if spare > 0 and linear > max(_TOLERANCE, curved * (1.5 + 100 / spare**2)):
+        if spare > 0 and linear > max(_TOLERANCE, curved * (_BETTER + _LUCK / spare**2)):
             raise ValueError(
                 f"{refusal}: a linear fit misses the cases by {linear:.0%}, and a curved one by "
                 f"{curved:.0%}. {advice}"

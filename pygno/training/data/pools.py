@@ -55,11 +55,8 @@ def times_in(pool: list[Entry]) -> int:
 
 def read_draw(store: Store, pool: list[Entry], draw: int, start: int, times: int) -> Sample:
     """One draw, at some consecutive times."""
-    location, pos, weight, importance, x, y, offsets, spectrum = pool
+    *at_points, x, y, offsets, spectrum = pool
     first = draw * times_in(pool) + start
-    return Sample(
-        *(store.rows(entry, draw, 1) for entry in (location, pos, weight, importance)),
-        *(store.rows(entry, first, times).transpose(0, 1)[None] for entry in (x, y)),
-        store.rows(offsets, draw, 1),
-        store.rows(spectrum, 0, 1),
-    )
+    parts = [store.rows(entry, draw, 1) for entry in at_points]
+    parts += [store.rows(entry, first, times).transpose(0, 1)[None] for entry in (x, y)]
+    return Sample._make([*parts, store.rows(offsets, draw, 1), store.rows(spectrum, 0, 1)])

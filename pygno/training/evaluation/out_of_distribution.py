@@ -54,15 +54,18 @@ def unfamiliar(
 
 
 def _out_of_range(config: Config, x: Tensor) -> Iterator[str]:
-    names = [field.name for field in config.schema.reads for _ in range(field.channels)]
-    for name, value, least, most in zip(
-        names, x.unbind(-1), config.x.least, config.x.most, strict=True
+    fields = [field for field in config.schema.reads for _ in range(field.channels)]
+    for field, value, least, most in zip(
+        fields, x.unbind(-1), config.x.least, config.x.most, strict=True
     ):
         margin = (most - least) / 2 + 1e-6 * max(abs(least), abs(most))
-        if value.min() < least - margin or value.max() > most + margin:
+        # The model reads a logarithm that levels off below the least value.
+        lowest = least / 2 if field.is_logarithmic else least - margin
+        if value.min() < lowest or value.max() > most + margin:
             low, high = (f"{end:.3g}" for end in value.aminmax())
             found = f"is {low}" if low == high else f"runs from {low} to {high}"
-            yield f"{name!r} {found}, far outside the trained range of {least:.3g} to {most:.3g}."
+            trained = f"{least:.3g} to {most:.3g}"
+            yield f"{field.name!r} {found}, far outside the trained range of {trained}."
 
 
 def _box(low: list[float], high: list[float]) -> str:

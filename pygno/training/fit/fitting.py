@@ -25,6 +25,7 @@ from pygno.training.data.survey import Survey
 from pygno.training.extra import require
 from pygno.training.fit.job import Job
 from pygno.training.fit.resuming import check_same_choices, check_same_data, earlier_run
+from pygno.training.fit.selection import poor_fit
 from pygno.training.surrogate import Surrogate
 from pygno.transforms.attributes import names_of
 from pygno.transforms.transform import check_count, plain
@@ -192,13 +193,8 @@ def train(
                 folder, surrogate, start.progress, case, f"{Path(study.names[index]).name}, {use}"
             )
         job.total(0)  # No rank returns before the files are there.
-    kept = start.progress.kept_row()
-    if (error := kept.get("validation") or kept.get("training", 0)) > 1:
-        warnings.warn(
-            f"the model is {error:,.0%} off, which is worse than answering zero. Train for longer, "
-            "or with a lower learning rate.",
-            stacklevel=2,
-        )
+    if message := poor_fit(start.progress.kept_row(), config.settings.linear_in):
+        warnings.warn(message, stacklevel=2)
     return surrogate
 
 

@@ -54,6 +54,7 @@ def _peak_error(config: Config, out: Tensor, truth: Tensor, is_own: Tensor, size
     # A peak that is too low must rise where the true one is, and not wherever it is now.
     counts = (wanted >= _NEAR_PEAK**2 * peak[:, None]) | (found > peak[:, None])
     found = (found * counts).max(1).values
+    size = size.clamp(min=1e-200)  # A target may be zero everywhere.
     return ((found + _TINY * size).sqrt() - peak.sqrt()).abs() / peak.maximum(size).sqrt()
 
 

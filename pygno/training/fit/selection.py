@@ -1,12 +1,14 @@
-"""Which weights a run keeps: its latest, unless held-out cases show that it has overfitted."""
+"""What the errors say of a run: whether it has overfitted, or has not learned its cases."""
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 _STANDARD_ERRORS = 2
 # How far a case's loss is taken to move between checkpoints, before the cases tell.
 _PRIOR_NOISE = 0.15
+_FITTED = 0.1  # a relative error below which the training cases count as learned
 
 
 def is_clearly_worse(losses: Sequence[float], best: Sequence[float]) -> bool:
@@ -21,3 +23,19 @@ def is_clearly_worse(losses: Sequence[float], best: Sequence[float]) -> bool:
     mean, prior = statistics.fmean(rises), _PRIOR_NOISE * statistics.fmean(best)
     scatter = math.hypot(prior, *(rise - mean for rise in rises))
     return mean > _STANDARD_ERRORS * scatter / len(rises)
+
+
+def poor_fit(row: Mapping[str, Any], linear_in: Sequence[str]) -> str | None:
+    """A warning, from the row of the history whose weights are kept."""
+    training = row.get("training", 0)
+    if (error := row.get("validation") or training) > 1:
+        advice = "Train for longer, or with a lower learning rate."
+        if training < _FITTED:
+            advice = "It fits its training cases, so it needs more of them."
+        return f"the model is {error:,.0%} off, which is worse than answering zero. {advice}"
+    if linear_in and training > _FITTED:
+        return (
+            f"the model misses its own training cases by {training:.0%}. Unless a longer run mends "
+            f"that, the targets are not linear in {', '.join(linear_in)}, or a load is left out."
+        )
+    return None

@@ -36,15 +36,14 @@ class Soap(torch.optim.Optimizer):
                 parameters, state = group["params"], self.state[group["params"][0]]
                 if group["turns"]:
                     gradient = torch.stack([p.grad for p in parameters])
-                    steps = _turned_adam(gradient, state, *group["betas"]).unbind()
+                    steps = _turned_adam(gradient, state, *group["betas"])
                 else:
                     gradient = torch.cat([_real(p.grad).flatten() for p in parameters])
                     parameters = [*map(_real, parameters)]
-                    steps = _adam(gradient, state, *group["betas"]).split(
-                        [p.numel() for p in parameters]
-                    )
-                steps = [step.view_as(p) for p, step in zip(parameters, steps, strict=True)]
-                torch._foreach_sub_(parameters, steps, alpha=group["lr"])
+                    steps = _adam(gradient, state, *group["betas"])
+                parts = steps.flatten().split([p.numel() for p in parameters])
+                own = [part.view_as(p) for p, part in zip(parameters, parts, strict=True)]
+                torch._foreach_sub_(parameters, own, alpha=group["lr"])
         return loss
 
 
