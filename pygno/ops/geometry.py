@@ -108,9 +108,10 @@ def make_balls(pos: Points, radius: float | None, period: Period) -> Balls:
 
 
 def check_radius(radius: Any) -> float:
-    if isinstance(radius, str) or not hasattr(radius, "__float__"):
+    # torch.compile cannot ask a float for its attributes, once it has seen two values of it.
+    if isinstance(radius, str) or not (isinstance(radius, float) or hasattr(radius, "__float__")):
         raise TypeError(f"radius must be a number, not {radius!r}.")
-    if getattr(radius, "requires_grad", False):
+    if isinstance(radius, Tensor) and radius.requires_grad:
         raise TypeError("radius cannot be learned. Give a number, or scale pos by your parameter.")
     if not 0 < radius < math.inf:
         raise ValueError(f"radius must be positive and finite, not {radius}.")

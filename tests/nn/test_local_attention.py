@@ -141,10 +141,11 @@ def test_the_reference_is_the_same_in_blocks(monkeypatch):
 
 
 @pytest.mark.large
-def test_compiles_whole_on_a_given_graph():
-    layer = LocalAttention(6, 2, 2, 0.4).double()
+@pytest.mark.parametrize("radius", [0.4, 0.5])  # The second is traced as a symbol.
+def test_compiles_whole_on_a_given_graph(radius):
+    layer = LocalAttention(6, 2, 2, radius).double()
     x, pos, weight = sample()
-    edges = pygno.radius_graph(pos, 0.4)
+    edges = pygno.radius_graph(pos, radius)
     results = []
     for call in (layer, torch.compile(layer, fullgraph=True, backend="aot_eager")):
         out = call(x, pos, weight, edge_index=edges)

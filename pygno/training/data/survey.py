@@ -112,8 +112,8 @@ class Surveyor:
             sizes.append(sizes_of(values[own], sample.importance[0, own]))
         if self.reads_walls and case.walls is not None:
             self._bodies.append(_body(case.walls))
-            found = torch.tensor([_face_sizes(case.walls).quantile(0.1), self._rows[-1].spacing[1]])
-            self._wall_spacings += found[found > 0].sort().values[:1].tolist()
+            gaps = torch.tensor([_face_sizes(case.walls).quantile(0.1), self._rows[-1].spacing[1]])
+            self._wall_spacings += gaps[gaps > 0].sort().values[:1].tolist()
 
     def survey(self) -> Survey:
         if self._cloud and self._cell_dim:
