@@ -116,7 +116,7 @@ TASKS = {
 PROCESS = "Gaussian process"
 PEERS = {
     "unweighted attention": (study_peers.Attention, 0.008),
-    "neuraloperator GINO": (study_peers.Gino, 0.01),
+    "neuraloperator GINO": (study_peers.Gino, 0.025),
 }
 
 
