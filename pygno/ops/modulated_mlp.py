@@ -30,8 +30,9 @@ class ModulatedMlp(NamedTuple):
 def modulated_mlp(mlp: ModulatedMlp) -> Tensor:
     """The output, ``[b, n, outputs]``. On the CPU it is one kernel, which keeps no hidden value."""
     is_plain = can_read(mlp.x) and not torch.is_autocast_enabled("cpu")
-    has_kernel = mlp.x.is_cpu and mlp.x.dtype in (torch.float32, torch.float64)
-    if is_plain and has_kernel and backend_for(mlp.x) == "native":
+    is_native = is_plain and mlp.x.is_cpu and backend_for(mlp.x) == "native"
+    has_kernel = is_native and not native.runs_gpu_kernels(mlp.x.device)
+    if has_kernel and mlp.x.dtype in (torch.float32, torch.float64):
         return _Fused.apply(*(part.contiguous() for part in mlp))
     return _reference(mlp)
 
