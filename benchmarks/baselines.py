@@ -1,32 +1,30 @@
-"""Models without quadrature weights, and a plain loop that trains them as pygno trains its own."""
+"""Models without quadrature weights, as factories for ``pygno.training.train``."""
 
-import itertools
-import time
-from collections.abc import Callable, Sequence
 from unittest.mock import patch
 
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor, nn
-from torch_geometric.data import Batch, Data
-from torch_geometric.loader import DataLoader
-from torch_geometric.transforms import FaceToEdge
+from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
-from pygno.losses import LpLoss, Standardizer
 from pygno.models import TransformerNO
-from pygno.training.fit.soap import Soap
+
+_NEIGHBORS = 6
 
 
 def mlp(inputs: int, width: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, outputs))
 
 
-class MeshGNN(nn.Module):
-    """Messages along the edges of the mesh, as in MeshGraphNets (Pfaff et al., 2021)."""
+class NeighborGNN(nn.Module):
+    """The blocks of MeshGraphNets (Pfaff et al., 2021), on as many neighbours as triangles give."""
 
-    def __init__(self, inputs: int, outputs: int, width: int = 32, depth: int = 8) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, dim: int, width: int = 32, depth: int = 8
+    ) -> None:
         super().__init__()
-        self.nodes, self.edges = mlp(inputs + 2, width, width), mlp(3, width, width)
+        self.nodes, self.edges = mlp(inputs + dim, width, width), mlp(dim + 1, width, width)
         self.messages, self.updates = (
             nn.ModuleList(
                 nn.Sequential(mlp(k * width, width, width), nn.LayerNorm(width))
@@ -37,7 +35,10 @@ class MeshGNN(nn.Module):
         self.project = mlp(width, width, outputs)
 
     def forward(self, data: Data) -> Tensor:
-        source, target = data.edge_index
+        # The samples are moved apart, so that one tree serves them all.
+        apart = (data.pos + 3 * data.batch[:, None]).numpy()
+        source = torch.from_numpy(KDTree(apart).query(apart, 1 + _NEIGHBORS)[1][:, 1:]).flatten()
+        target = torch.arange(len(apart)).repeat_interleave(_NEIGHBORS)
         offset = 30 * (data.pos[source] - data.pos[target])  # about one, on the training meshes
         edge = self.edges(torch.cat([offset, offset.norm(dim=1, keepdim=True)], 1))
         x = self.nodes(torch.cat([data.x, 2 * data.pos - 1], 1))
@@ -52,7 +53,7 @@ class UnweightedAttention(nn.Module):
     """The model of ``--model transformer`` with every weight one, which is Transolver."""
 
     def __init__(
-        self, inputs: int, outputs: int, dim: int = 2, channels: int = 48, depth: int = 3
+        self, inputs: int, outputs: int, dim: int, channels: int = 48, depth: int = 3
     ) -> None:
         super().__init__()
         self.model = TransformerNO(
@@ -67,7 +68,7 @@ class UnweightedAttention(nn.Module):
 class PeerGINO(nn.Module):
     """neuraloperator's, with the grid, radius and widths of ours. It takes one mesh at a time."""
 
-    def __init__(self, inputs: int, outputs: int, dim: int = 2) -> None:
+    def __init__(self, inputs: int, outputs: int, dim: int) -> None:
         from neuralop.models import GINO
 
         super().__init__()
@@ -90,10 +91,10 @@ class PeerGINO(nn.Module):
         )
         self.register_state_dict_post_hook(_keep_tensors)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Data) -> Tensor:
         from neuralop.layers import integral_transform
 
-        sizes = batch.ptr.diff().tolist()
+        sizes = batch.batch.bincount().tolist()
         values = nn.functional.pad(batch.x, (0, 1), value=1.0)
         samples = zip(batch.pos.split(sizes), values.split(sizes), strict=True)
         with patch.object(integral_transform, "segment_csr", _segment_reduce):
@@ -111,29 +112,3 @@ def _segment_reduce(messages: Tensor, ptr: Tensor, reduction: str, **_: object) 
     """Without torch-scatter the peer would loop over the rows in Python."""
     sizes = ptr[0].diff()
     return scatter(messages, torch.repeat_interleave(sizes), 1, len(sizes), reduction)
-
-
-def fit(
-    kind: Callable[[int, int], nn.Module], samples: Sequence[Data], seconds: float, rate: float
-) -> Callable[[Data], Tensor]:
-    """With the loss, the optimiser, the batch size and the schedule of ``pygno train``."""
-    scale_x, scale_y = (Standardizer(samples[0][k].shape[1]).fit(samples, k) for k in "xy")
-    model, add_edges = kind(scale_x.channels, scale_y.channels), FaceToEdge()
-
-    def answer(batch: Batch) -> Tensor:
-        return scale_y.inverse(model(batch.update({"x": scale_x(batch.x)})))
-
-    optimizer = Soap(model.parameters(), rate, (0.9, 0.95))
-    loader = DataLoader([add_edges(data) for data in samples], 6, shuffle=True)
-    start = time.monotonic()
-    for step, batch in enumerate(itertools.chain.from_iterable(itertools.repeat(loader))):
-        if (share := (time.monotonic() - start) / seconds) >= 1:
-            break
-        model.zero_grad()
-        LpLoss(relative=True)(answer(batch), batch.y, batch.quad_weight, batch.batch).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        for group in optimizer.param_groups:
-            group["lr"] = rate * min(1, (step + 1) / 30) * min(1, (1 - share) / 0.8)
-        optimizer.step()
-    model.eval()
-    return lambda data: answer(Batch.from_data_list([add_edges(data)]))

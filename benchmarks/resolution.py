@@ -35,7 +35,7 @@ OURS = {
 }
 # Each with the best of the learning rates 0.003, 0.01 and 0.025.
 PEERS = {
-    "mesh-edge GNN": (baselines.MeshGNN, 0.01),
+    "nearest-neighbour GNN": (baselines.NeighborGNN, 0.01),
     "unweighted attention": (baselines.UnweightedAttention, 0.025),
     "neuraloperator GINO": (baselines.PeerGINO, 0.025),
 }
@@ -45,13 +45,10 @@ Predictor = Callable[[Data], Tensor]
 
 
 def trained(name: str, samples: list[Data], seconds: float) -> Predictor:
-    torch.manual_seed(0)
-    if name in PEERS:
-        kind, rate = PEERS[name]
-        return baselines.fit(kind, samples, seconds, rate)
+    model, rate = PEERS.get(name) or (OURS[name], None)
     with tempfile.TemporaryDirectory() as run:
         train = partial(pygno.training.train, samples, run, inputs="x", targets="y", validation=0)
-        return train(model=OURS[name], max_seconds=seconds)
+        return train(model=model, learning_rate=rate, max_seconds=seconds)
 
 
 @torch.no_grad()

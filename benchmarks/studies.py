@@ -7,10 +7,11 @@ import argparse
 import math
 import statistics
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
+import baselines
 import numpy as np
 import study_peers
 import torch
@@ -18,7 +19,7 @@ from measure import describe_machine
 from torch import Tensor
 
 import pygno
-from pygno.training import Surrogate, presets
+from pygno.training import Surrogate
 from pygno.training.data.case import Case
 from pygno.training.data.schema import CELLS, NODES, Location
 from pygno.training.data.study import Study
@@ -115,22 +116,19 @@ TASKS = {
 }
 PROCESS = "Gaussian process"
 PEERS = {
-    "unweighted attention": (study_peers.Attention, 0.008),
-    "neuraloperator GINO": (study_peers.Gino, 0.025),
+    "unweighted attention": (partial(baselines.UnweightedAttention, channels=64, depth=4), 0.008),
+    "neuraloperator GINO": (baselines.PeerGINO, 0.025),
 }
 
 
 def trained(name: str, task: Task, root: Path, run: Path, **settings: Any) -> Surrogate:
     """A finished run is loaded."""
-    models = {}
+    names = {key: getattr(task, key).split() for key in ("inputs", "targets", "linear_in")}
     if name in PEERS:
         kind, rate = PEERS[name]
-        models = {"boundary": (kind, presets.MODELS["boundary"][1])}
-        settings = {"batch_size": 4, "max_points": 512, "learning_rate": rate} | settings
-    names = {key: getattr(task, key).split() for key in ("inputs", "targets", "linear_in")}
-    with patch.dict(presets.MODELS, models):
-        cases = root / task.folder / "train"
-        return pygno.training.train(cases, run, resume=True, **names, **settings)
+        model = study_peers.Factory(kind, len({"CL", "CD"} & {*names["targets"]}))
+        settings |= {"model": model, "batch_size": 4, "max_points": 512, "learning_rate": rate}
+    return pygno.training.train(root / task.folder / "train", run, resume=True, **names, **settings)
 
 
 def on_split_cells(model: Surrogate, case: Case, parameters: dict[str, Any]) -> Values:

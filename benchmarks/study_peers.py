@@ -4,62 +4,43 @@ So they share its draws, loss, optimiser and output links, and are given the wal
 """
 
 import csv
-import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from baselines import PeerGINO, UnweightedAttention
 from torch import Tensor, nn
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Data
 
-from pygno.models import BoundaryNO
-from pygno.models.boundary import domain_mean
+from pygno.calculus import mean
 
 
-class GivenWallFeatures(BoundaryNO):
-    """Keeps the geometry of ``BoundaryNO``, and replaces all that it learns with a peer."""
+class GivenWallFeatures(nn.Module):
+    """A peer that reads the geometry as the default model does."""
 
-    @functools.wraps(BoundaryNO.__init__)  # The trainer reads the options from the signature.
-    def __init__(self, in_channels: int, out_channels: int, dim: int, **options: Any) -> None:
-        super().__init__(in_channels, out_channels, dim, **options)
-        self.condition = self.lift = self.blocks = self.project = None
-        self.head = self.gain = self.slopes = None
-        self.peer = self.make_peer(in_channels + 2 + 2 * dim, out_channels)
+    def __init__(self, peer: nn.Module, numbers: int) -> None:
+        super().__init__()
+        self.peer, self.numbers = peer, numbers
 
-    def make_peer(self, inputs: int, outputs: int) -> nn.Module:
-        raise NotImplementedError
-
-    def case_weights(self) -> list[Tensor]:
-        return []
-
-    def answer(
-        self, x: Tensor, pos: Tensor, quad_weight: Tensor, offsets: Tensor, _: Tensor
-    ) -> Tensor:
-        values = torch.cat([x, self._near_wall(pos, offsets).float()], 2)
+    def forward(self, data: Data) -> Tensor:
         # A box around the body fills the middle of the unit box, and a far field its rim.
-        focused = (self._body(pos).compressed(pos).tanh().float() + 1) / 2
-        clouds = [Data(v, pos=p) for v, p in zip(values, focused, strict=True)]
-        out = self.peer(Batch.from_data_list(clouds)).view(*x.shape[:2], -1)
-        out[..., self.case_outputs] = domain_mean(out, quad_weight > 0)[:, None, self.case_outputs]
-        return out
-
-    @property
-    def _dtype(self) -> torch.dtype:
-        return torch.float32
+        pos = (data.body_pos.tanh() + 1) / 2
+        out = self.peer(Data(torch.cat([data.x, data.wall_features], 1), pos=pos, batch=data.batch))
+        # The last channels are numbers of the case, in whose mean a far field must not dominate.
+        fields, numbers = out.tensor_split([out.shape[1] - self.numbers], 1)
+        means = mean(numbers, (data.quad_weight > 0).float(), data.batch)
+        return torch.cat([fields, means[data.batch]], 1)
 
 
-class Attention(GivenWallFeatures):
-    def make_peer(self, inputs: int, outputs: int) -> nn.Module:
-        return UnweightedAttention(inputs, outputs, self.dim, channels=64, depth=4)
+class Factory(NamedTuple):
+    kind: Callable[[int, int, int], nn.Module]
+    numbers: int
+    reads_walls: bool = True
 
-
-class Gino(GivenWallFeatures):
-    def make_peer(self, inputs: int, outputs: int) -> nn.Module:
-        return PeerGINO(inputs, outputs, self.dim)
+    def __call__(self, inputs: int, outputs: int, dim: int) -> nn.Module:
+        return GivenWallFeatures(self.kind(inputs + 2 + 2 * dim, outputs, dim), self.numbers)
 
 
 def read_table(folder: Path) -> dict[str, np.ndarray]:

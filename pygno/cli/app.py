@@ -12,14 +12,27 @@ from pygno.cli.demo import run_demo
 from pygno.cli.doctor import diagnose, show_diagnosis
 from pygno.cli.info import describe, show_description
 from pygno.cli.refine import default_radii, show_radii, study_gno
-from pygno.cli.train import names_in, options_in, pairs_in, show_run, train_with_bar
-from pygno.cli.use import show_evaluation
+from pygno.cli.train import (
+    fraction_or_folder,
+    names_in,
+    options_in,
+    pairs_in,
+    show_run,
+    train_with_bar,
+)
+from pygno.cli.use import (
+    check_sensitivity_file,
+    sensitivity_as_dict,
+    show_evaluation,
+    show_export,
+    show_sensitivity,
+)
 from pygno.data import MeshData
 from pygno.refinement import RadiusReport
 from pygno.training.data.study import in_folder
 from pygno.training.evaluation.refinement import study_surrogate
 from pygno.training.extra import require
-from pygno.training.prediction import read_for, written_files
+from pygno.training.prediction import inputs_for, read_for, written_files
 from pygno.training.presets import DEFAULT, MODELS
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -43,6 +56,10 @@ Table = Annotated[
     typer.Option(metavar="CSV", help="A row for each case. By default cases.csv in their folder."),
 ]
 Pattern = Annotated[str, typer.Option(metavar="GLOB", help="Which files of the folder to take.")]
+Values = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="The value of an input. Repeat for more."),
+]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that pygno train wrote.")]
 
 
@@ -144,8 +161,15 @@ def train(
     ] = None,
     pattern: Pattern = "*",
     validation: Annotated[
-        float, typer.Option(help="The fraction of the cases to hold out.")
-    ] = DEFAULTS["validation"],
+        str,
+        typer.Option(metavar="FRACTION|DIR", help="The cases to hold out, or a folder of others."),
+    ] = str(DEFAULTS["validation"]),
+    group_by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Hold out cases with one value together.")
+    ] = None,
+    init: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Fine-tune this run's model.")
+    ] = None,
     batch_size: Annotated[int | None, typer.Option(help="The cases in a step.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="Peak learning rate.")] = None,
     max_points: Annotated[
@@ -174,7 +198,9 @@ def train(
         max_seconds=max_seconds,
         max_steps=max_steps,
         resume=resume,
-        validation=validation,
+        validation=fraction_or_folder(validation, pattern, rollout is not None),
+        group_by=group_by,
+        init=init,
         batch_size=batch_size,
         learning_rate=learning_rate,
         max_points=max_points,
@@ -188,17 +214,26 @@ def train(
 
 @app.command()
 def evaluate(
-    run: Run, folder: Folder, table: Table = None, pattern: Pattern = "*", json: Json = False
+    run: Run,
+    folder: Folder,
+    table: Table = None,
+    pattern: Pattern = "*",
+    report: Annotated[
+        Path | None, typer.Option(metavar="HTML", help="Write a page with pictures.")
+    ] = None,
+    json: Json = False,
 ) -> None:
-    """Show a trained model's relative L2 errors on a folder of solved cases."""
+    """Show a trained model's errors on a folder of solved cases, beside a trivial baseline."""
     model = pygno.load_model(run)
     files = in_folder(folder, pattern, model._config.schema.is_series, model.dim)
     with console.working("Evaluating"):
-        evaluation = pygno.training.evaluate(model, files, table=table)
+        evaluation = pygno.training.evaluate(model, files, table=table, report=report)
     if json:
         console.print_json(evaluation.to_dict())
     else:
         show_evaluation(evaluation)
+        if report is not None:
+            console.say(f"Saved {report}")
 
 
 @app.command()
@@ -206,13 +241,13 @@ def predict(
     run: Run,
     cases: Annotated[
         list[Path],
-        typer.Argument(metavar="CASE...", help="Meshes, case directories, or folders of them."),
+        typer.Argument(metavar="CASE...", help="Meshes, surfaces, case directories or folders."),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
     table: Table = None,
-    values: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="An input of all cases. Repeat for more."),
+    values: Values = None,
+    at: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Give the domain's fields at these points.")
     ] = None,
     pattern: Pattern = "*",
     steps: Annotated[
@@ -223,13 +258,69 @@ def predict(
         typer.Option(metavar="F", help="Coarsen the sources to this fraction of each radius."),
     ] = None,
 ) -> None:
-    """Write each case with a field NAME_pred for each target, and predictions.csv."""
+    """Write each case with NAME_pred and NAME_std for each target, and predictions.csv."""
     model = pygno.load_model(run)
     if thin is not None:
         pygno.nn.thin_sources(model.model, thin)
-    options: dict[str, Any] = {"table": table, "steps": steps, "pattern": pattern}
+    options: dict[str, Any] = {"table": table, "at": at, "steps": steps, "pattern": pattern}
     for file in written_files(model, cases, out, parameters=pairs_in(values, "--set"), **options):
         console.say(f"Saved {file}")
+
+
+@app.command()
+def sensitivity(
+    run: Run,
+    case: Annotated[
+        Path, typer.Argument(metavar="CASE", help="A mesh, surface or case directory.")
+    ],
+    of: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="A number, or a field for its peak. U[0] is a component."
+        ),
+    ],
+    integral: Annotated[
+        bool, typer.Option("--integral", help="Take the field's integral instead.")
+    ] = False,
+    table: Table = None,
+    values: Values = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="For the boundary's field (CASE.sensitivity.vtp)."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Show a prediction's derivative in each parameter, and write that in the boundary's shape."""
+    model = pygno.load_model(run)
+    name, parameters = inputs_for(model, case, table, pairs_in(values, "--set"))
+    file = out or Path(f"{name}.sensitivity.vtp")
+    check_sensitivity_file(file)
+    with console.working("Differentiating"):
+        found = pygno.training.sensitivity(
+            model, read_for(model, case), of, parameters, integral=integral
+        )
+    if found.boundary is not None:
+        pygno.write(file, found.boundary)
+    if json:
+        console.print_json(sensitivity_as_dict(found))
+    else:
+        show_sensitivity(found)
+        if found.boundary is not None:
+            console.say(f"Saved {file}, with the derivative in the outward normal displacement")
+
+
+@app.command()
+def export(
+    run: Run,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The program (RUN/model.pt2).")
+    ] = None,
+) -> None:
+    """Write the model as a torch.export program, which runs without pygno."""
+    file = out or run / "model.pt2"
+    with console.working("Exporting"):
+        description = pygno.training.export(pygno.load_model(run), file)
+    show_export(file, description)
 
 
 @app.command()

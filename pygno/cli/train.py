@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pygno.cli import console
+from pygno.cli.use import show_scores
 from pygno.training import Surrogate, runs, train
-from pygno.training.data.study import Source
+from pygno.training.data.study import Source, in_folder
 from pygno.training.fit.job import launched
 
 
@@ -34,6 +35,13 @@ def options_in(pairs: list[str] | None) -> dict[str, Any]:
     return options
 
 
+def fraction_or_folder(text: str, pattern: str, is_series: bool) -> float | Source:
+    try:
+        return float(text)
+    except ValueError:
+        return in_folder(text, pattern, is_series)
+
+
 def train_with_bar(data: Source, out: Path, **settings: Any) -> Surrogate:
     if launched()[0] > 0:  # Rank 0 speaks for all.
         return train(data, out, distributed=True, **settings)
@@ -54,4 +62,5 @@ def show_run(out: Path, model: Surrogate) -> None:
     checkpoint = runs.read_checkpoint(out)
     if checkpoint is not None and checkpoint.progress.history:
         console.say(checkpoint.progress.summary(), style="bold")
+        show_scores(checkpoint.progress.kept_row().get("scores", []))
     console.say(f"Saved {out}, with the pictures {runs.LOSS_CURVE} and {runs.PICTURE}")

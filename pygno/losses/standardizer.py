@@ -33,6 +33,14 @@ class Standardizer(WideBuffers):
         for name in ("mean", "std"):
             self.register_buffer(name, torch.full([self.channels], torch.nan))
 
+    @classmethod
+    def from_statistics(cls, mean: Tensor, std: Tensor) -> Self:
+        """For a known mean and deviation, each ``[channels]``, in their dtype."""
+        standardizer = cls(len(mean))
+        standardizer.mean, standardizer.std = mean.clone(), std.where(std > 0, 1)
+        standardizer._is_fitted = True
+        return standardizer
+
     @torch.no_grad()
     def fit(self, samples: Data | Iterable[Data], key: str = "x") -> Self:
         """Take the statistics of ``data[key]`` in one pass. Each sample counts once.
@@ -47,18 +55,17 @@ class Standardizer(WideBuffers):
                 raise TypeError(f"each sample must be a Data with {key} and quad_weight.")
             measure = Measure(data.quad_weight, data.batch)
             x = measure.values(self._checked(data[key]), f"data.{key}")
-            mean = measure.mean(x)
+            mean, variance = moments(x, measure)
             has_weight = measure.integral(torch.ones_like(measure.weight))[:, 0] > 0
             means.append(mean[has_weight])
-            variances.append(measure.mean((x - mean[measure.batch]).square())[has_weight])
+            variances.append(variance[has_weight])
         if not sum(map(len, means)):
             raise ValueError("samples is empty, or has no weight.")
-        between, mean = torch.var_mean(torch.cat(means), 0, correction=0)
-        std = (between + torch.cat(variances).mean(0)).sqrt()
+        mean, std = pooled(torch.cat(means), torch.cat(variances))
         if not std.isfinite().all():
             raise ValueError(f"data.{key} is NaN or infinite at a point that has weight.")
         self.mean.copy_(mean)
-        self.std.copy_(std.where(std > 1e-12 * mean.abs(), 1))
+        self.std.copy_(std.where(std > 0, 1))
         self._is_fitted = True
         return self
 
@@ -86,3 +93,17 @@ class Standardizer(WideBuffers):
 
     def extra_repr(self) -> str:
         return f"{self.channels}"
+
+
+def moments(x: Tensor, measure: Measure) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of ``[..., n, c]`` over each sample, ``[..., samples, c]``."""
+    mean = measure.mean(x)
+    return mean, measure.mean((x - mean[..., measure.batch, :]).square())
+
+
+def pooled(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the deviation of several samples that count alike, from ``[samples, c]``."""
+    mean = means.mean(0)
+    std = (variances + (means - mean).square()).mean(0).sqrt()
+    # Averaging a constant leaves rounding, which standardising would blow up.
+    return mean, std.masked_fill(std <= 1e-12 * mean.abs(), 0)

@@ -77,7 +77,7 @@ class SimplexTree:
         return self._cpu_corners
 
     def _distance(self, points: Tensor, simplex: Tensor, barycentric: Tensor) -> Tensor:
-        return _offset(points.double(), self._corners_of(simplex), barycentric).norm(dim=1)
+        return offset_to(points.double(), self._corners_of(simplex), barycentric).norm(dim=1)
 
     def _corners_of(self, simplex: Tensor) -> Tensor:
         return self.corners[simplex.to(self.corners.device)].to(simplex.device, torch.float64)
@@ -113,7 +113,7 @@ class SimplexTree:
 
 def nearest_point(points: Tensor, corners: Tensor) -> Tensor:
     """The barycentric coordinates ``[n, k]`` of the point of each simplex nearest to its point."""
-    barycentric = _projection(points, corners)
+    barycentric = projection(points, corners)
     # If the projection is outside, that point lies on a side opposite a negative coordinate.
     beyond = ~(barycentric >= -1e-12)
     best = points.new_full([len(points)], torch.inf)
@@ -122,14 +122,14 @@ def nearest_point(points: Tensor, corners: Tensor) -> Tensor:
         others = [k for k in range(corners.size(1)) if k != corner]
         on_side = barycentric.new_zeros(len(rows), len(others) + 1)
         on_side[:, others] = nearest_point(points[rows], corners[rows][:, others])
-        distance = _offset(points[rows], corners[rows], on_side).detach().norm(dim=1)
+        distance = offset_to(points[rows], corners[rows], on_side).detach().norm(dim=1)
         wins = distance < best[rows]
         best[rows[wins]] = distance[wins]
         barycentric = barycentric.index_copy(0, rows[wins], on_side[wins])
     return barycentric
 
 
-def _projection(points: Tensor, corners: Tensor) -> Tensor:
+def projection(points: Tensor, corners: Tensor) -> Tensor:
     """The barycentric coordinates of the points' projections, by Gram and Schmidt."""
     offset, edges = points - corners[:, 0], (corners[:, 1:] - corners[:, :1]).unbind(1)
     heights: list[Tensor] = []
@@ -153,7 +153,8 @@ def _component(vector: Tensor, direction: Tensor) -> Tensor:
     return _dot(vector, direction) / square.masked_fill(square < torch.finfo(square.dtype).tiny, 1)
 
 
-def _offset(points: Tensor, corners: Tensor, barycentric: Tensor) -> Tensor:
+def offset_to(points: Tensor, corners: Tensor, barycentric: Tensor) -> Tensor:
+    """From each point to the place on its simplex that has these coordinates."""
     return (barycentric.unsqueeze(2) * (corners - points.unsqueeze(1))).sum(1)
 
 
@@ -249,4 +250,4 @@ class _ReferenceTree:
 
     def _distance(self, points: Tensor, simplex: Tensor) -> Tensor:
         corners = self.corners[simplex]
-        return _offset(points, corners, nearest_point(points, corners)).norm(dim=1)
+        return offset_to(points, corners, nearest_point(points, corners)).norm(dim=1)

@@ -42,11 +42,13 @@ class Flattened(NamedTuple):
         mesh: The mesh in two dimensions.
         node: For each node of the layer, its number in ``mesh``, or -1 if no cell uses it.
         cell: For each cell of the layer, its number in ``mesh``, or -1 if it lay in a plane.
+        axis: The one that was dropped.
     """
 
     mesh: MeshData
     node: Tensor
     cell: Tensor
+    axis: int
 
 
 def flatten(data: Data, fields: Sequence[str] | None = None) -> Flattened:
@@ -96,7 +98,7 @@ def flatten_along(data: Data, axes: Sequence[int], fields: Sequence[str] | None)
     if "origin" in mesh:
         mesh.origin = mesh.origin[:, plane]
     cell = torch.full_like(cells.size, -1).index_copy(0, parent, torch.arange(len(parent)).to(kept))
-    return Flattened(mesh, node, cell)
+    return Flattened(mesh, node, cell, axis)
 
 
 def _nodes_below(solids: Cells, pos: Tensor, axis: int) -> Tensor | None:

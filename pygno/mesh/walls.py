@@ -15,7 +15,7 @@ from pygno.mesh.sides import area_vectors, simplices_of
 
 # Faces that meet at a greater angle form an edge, across which normals are not averaged. It lies
 # between the angles of the regular polygons, so rounding decides for none of them.
-_FEATURE_ANGLE = math.radians(42)
+FEATURE_ANGLE = math.radians(42)
 
 
 class Surface(NamedTuple):
@@ -100,7 +100,7 @@ def mean_normals(corners: Tensor, normal: Tensor, label: Tensor, count: int) -> 
     if corners.size(1) == 3:
         u, v = corners.roll(1, 1) - corners, corners.roll(-1, 1) - corners
         angle = torch.atan2(torch.linalg.cross(u, v).norm(dim=2), (u * v).sum(2))
-    terms = (angle[..., None] * normal.view(len(normal), -1, corners.size(2))).flatten(0, 1)
+    terms = (angle[..., None] * (normal if normal.dim() == 3 else normal[:, None])).flatten(0, 1)
     return unit(terms.new_zeros(count, terms.size(1)).index_add(0, label.flatten(), terms))
 
 
@@ -109,7 +109,7 @@ def _smooth_fans(simplices: Tensor, normal: Tensor) -> Tensor:
     s, k = simplices.shape
     one, other, opposed = neighbors(simplices)
     cosine = (normal[one // k] * normal[other // k]).sum(1)
-    is_smooth = ~opposed & (cosine > math.cos(_FEATURE_ANGLE))
+    is_smooth = ~opposed & (cosine > math.cos(FEATURE_ANGLE))
     one, other = one[is_smooth], other[is_smooth]
     if k == 3:  # Neighbours run along their edge in opposite directions.
         one_end, other_end = (start - start % 3 + (start + 1) % 3 for start in (one, other))

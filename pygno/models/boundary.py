@@ -10,9 +10,18 @@ from torch_geometric.data import Data
 
 from pygno.models.call import input_of, samples_of, sources_of
 from pygno.models.multiscale import MultiScaleGNO
-from pygno.models.pieces import GPU_POINTS, POINTS
-from pygno.models.shape_code import fit_shape_code
-from pygno.models.walls import MODES, Body, Walls, at_corners, wall_offsets, wall_spectrum, walls_of
+from pygno.models.pieces import GPU_POINTS, POINTS, runs_of
+from pygno.models.shape_code import fit_shape_code, further_components
+from pygno.models.walls import (
+    MODES,
+    Body,
+    Walls,
+    at_corners,
+    wall_features,
+    wall_offsets,
+    wall_spectrum,
+    walls_of,
+)
 from pygno.nn import Interpolate
 from pygno.nn.field import PositionReader, perceptron
 from pygno.nn.layer import check_choice, check_positive, reset_children
@@ -23,7 +32,6 @@ from pygno.transforms.transform import Box, check_box, check_count
 
 _CONDITION = 24  # width of the vector that stands for a whole case
 _GAIN = 3  # of the logarithm of the output's amplitude, whose inputs are small
-_THINNEST = 0.25  # side of the body's box, over its longest
 
 
 class BoundaryNO(PositionReader):
@@ -186,6 +194,18 @@ class BoundaryNO(PositionReader):
         self.code_range.zero_()[: len(amplitude)] = amplitude
         return self
 
+    @torch.no_grad()
+    def extend_code(self, spectra: Tensor) -> None:
+        """Adds the ways in which new shapes differ that the code misses. No answer changes."""
+        used = int(self.code_range.count_nonzero())
+        basis, amplitude = further_components(
+            spectra, self.code_mean, self.code_basis[:, :used], self.components - used
+        )
+        new = slice(used, used + len(amplitude))
+        self.code_basis[:, new], self.code_range[new] = basis, amplitude
+        for layer in filter(None, (self.condition[0], self.gain)):
+            layer.get_parameter("weight")[:, new] = 0
+
     def case_weights(self) -> list[Tensor]:
         """The matrices through which the blocks depend on the shape and the parameters.
 
@@ -216,7 +236,9 @@ class BoundaryNO(PositionReader):
         case = torch.cat([code, parameters], 1)
         condition = self.condition(case)
 
-        local = self._near_wall(pos, offsets).to(x.dtype)
+        if self.walls:
+            offsets = wall_features(pos, offsets, self._body(pos), self.wall_spacing)
+        local = offsets.to(x.dtype)
         overall = condition
         if self.volume is not None:
             everywhere = parameters[:, None].expand(-1, x.shape[1], -1)
@@ -232,7 +254,7 @@ class BoundaryNO(PositionReader):
 
         size = POINTS if x.is_cpu else GPU_POINTS
         layers = self._layers(case, condition)
-        runs = zip(pos.split(size, 1), local.split(size, 1), strict=True)
+        runs = zip(runs_of(pos, size, 1), runs_of(local, size, 1), strict=True)
         out = torch.cat([modulated_mlp(ModulatedMlp(self._query(*r), *layers)) for r in runs], 1)
         if self.head is None:
             return out
@@ -266,15 +288,6 @@ class BoundaryNO(PositionReader):
             raise ValueError("data is a cloud, and has no walls. Give a mesh, or pass walls=False.")
         return walls, at_corners(self._values(data), walls, data)
 
-    def _near_wall(self, pos: Tensor, offsets: Tensor) -> Tensor:
-        """The distance on two scales, the direction, and the point of the wall that it is from."""
-        if not self.walls:
-            return offsets
-        body, (distance, direction) = self._body(pos), offsets.tensor_split([1], -1)
-        inner = (distance / self.wall_spacing).log1p() / (body.length / self.wall_spacing).log1p()
-        foot = body.compressed(pos - distance * direction)
-        return torch.cat([2 * inner, (distance / body.length).asinh(), direction, foot], -1)
-
     def _query(self, pos: Tensor, local: Tensor) -> Tensor:
         if not any(self.coordinates.period):
             pos = self._body(pos).compressed(pos) / 2
@@ -305,9 +318,7 @@ class BoundaryNO(PositionReader):
         return [film, self.lift.weight, self.lift.bias, *hidden, weight, bias]
 
     def _body(self, like: Tensor) -> Body:
-        low, high = torch.tensor(self._box, dtype=torch.float64, device=like.device)
-        half = (high - low) / 2
-        return Body(low + half, half.clamp(min=_THINNEST * half.max()))
+        return Body.around(self._box, like.device)
 
     @property
     def _dtype(self) -> torch.dtype:

@@ -1,6 +1,6 @@
 """A cloud as runs of consecutive points, so that no temporary need be as large as it is."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 import torch
@@ -46,3 +46,8 @@ class _Lazy(Generic[Result]):
 
     def __iter__(self) -> Iterator[Result]:
         return map(self.make, *self.arguments)
+
+
+def runs_of(tensor: Tensor, size: int, dim: int = 0) -> Sequence[Tensor]:
+    """``Tensor.split``. An exported program takes any length, and so leaves it whole."""
+    return [tensor] if torch.compiler.is_exporting() else tensor.split(size, dim)

@@ -14,6 +14,8 @@ _LENGTHS = (8.0, 3.0, 1.5)  # of a kernel, in deviations
 _SATURATION = 4  # deviations of a component, beyond which the code does not follow it
 _FAINT = 0.3  # Shapes whose spectra differ by less get a code that is smaller in proportion.
 _SIZE = 0.3  # the deviation of the code's first component: a small one keeps the model smooth
+_LINEAR_RANGE = 1.5  # of the hyperbolic tangent, beyond which it hides a change
+_MISSED = 0.05  # the fraction of the variance of new shapes that calls for more components
 
 
 class ShapeCode(NamedTuple):
@@ -36,6 +38,24 @@ def fit_shape_code(spectra: Tensor, most: int) -> ShapeCode:
     limit = _SATURATION * std[kept]
     half_whitened = limit / (_FAINT + (std[:1] * std[kept]).sqrt() / _SIZE)
     return ShapeCode(mean, axes[kept].T / limit, half_whitened)
+
+
+def further_components(
+    spectra: Tensor, mean: Tensor, basis: Tensor, most: int
+) -> tuple[Tensor, Tensor]:
+    """The basis and amplitudes for what a code of other shapes misses of these spectra."""
+    spectra, mean, basis = spectra.double(), mean.double(), basis.double()
+    shift, varying = spectra.mean(0) - mean, spectra - spectra.mean(0)
+
+    def without(directions: Tensor) -> Tensor:
+        axes = torch.linalg.qr(directions).Q
+        return varying - varying @ axes @ axes.T
+
+    seen = basis[:, ((spectra - mean) @ basis).abs().amax(0) < _LINEAR_RANGE]
+    is_missed = without(seen).square().sum() > _MISSED * varying.square().sum()
+    # Components across the shift are centred on the new shapes, although the mean stays.
+    code = fit_shape_code(without(torch.column_stack([seen, shift])), most * bool(is_missed))
+    return code.basis, code.amplitude
 
 
 def _independent(scores: Tensor) -> list[int]:

@@ -1,16 +1,20 @@
 """What a model reads of a mesh's walls. Nothing here is learned, so training computes it once."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 from torch_geometric.data import Data
 
 from pygno.mesh import surface
 from pygno.mesh.attributes import unit
 from pygno.mesh.nearest import SimplexTree
+from pygno.mesh.scan import SimplexScan
 from pygno.mesh.walls import mean_normals
+from pygno.models.pieces import runs_of
 from pygno.ops import ranks
 
 # The cosines along each axis. The integral of a long wave is nearly linear in a change of shape.
@@ -19,6 +23,8 @@ MODES = 4
 # They span this range of the compressed coordinates, in which the body fills -0.9 to 0.9.
 _SPAN = 1.25
 _LONGEST_EDGE = 0.15  # in those coordinates, of a simplex that is integrated whole
+_EXPORTED_HALVINGS = 14  # for each dimension of a simplex, in a program whose steps are fixed
+_THINNEST = 0.25  # side of the body's box, over its longest
 _CHUNK = 2**14
 # Where a part of a split mesh holds the walls of the whole, each array in one row.
 _WHOLE = "whole_wall_nodes", "whole_wall_corners", "whole_wall_normals"
@@ -44,6 +50,13 @@ class Body(NamedTuple):
     center: Tensor
     half_size: Tensor
 
+    @classmethod
+    def around(cls, box: Sequence[Sequence[float]], device: torch.device) -> "Body":
+        """From its lower and upper corner. A flat box is given some thickness."""
+        low, high = torch.tensor(box, dtype=torch.float64, device=device)
+        half = (high - low) / 2
+        return cls(low + half, half.clamp(min=_THINNEST * half.max()))
+
     @property
     def length(self) -> Tensor:
         return self.half_size.max()
@@ -61,7 +74,7 @@ def walls_of(data: Data) -> Walls | None:
     if (found := surface(data)) is None:
         return None
     corners, normals = data.pos.double()[found.simplices], found.normals.double()
-    return Walls(found.simplices, corners, normals * _outward(corners, normals))
+    return Walls(found.simplices, corners, normals * outward_factor(corners, normals))
 
 
 def walls_for_parts(whole: Data) -> dict[str, Tensor]:
@@ -87,26 +100,45 @@ def wall_offsets(walls: Walls, pos: Tensor, wall_spacing: float) -> Tensor:
     central difference of the distance over half the distance, which is continuous. Within
     ``wall_spacing`` of a wall it turns into the normal.
     """
-    tree, pos = SimplexTree(walls.corners), pos.double()
-    simplex, barycentric = tree.nearest(pos)
-    offset = (barycentric[..., None] * (pos[:, None] - walls.corners[simplex])).sum(1)
-    # Several faces are equally near to a sharp corner, and their numbering must not choose.
-    is_corner = barycentric.amax(1)[:, None, None] > 1 - 1e-9
-    face_normals = walls.normals[simplex]
-    normals = _corner_normals(walls)[simplex].where(is_corner, face_normals)
-    inward = -unit((barycentric[..., None] * normals).sum(1))
-    inward = inward * face_normals.norm(dim=2).mean(1, keepdim=True)
+    tree, pos = (SimplexScan if is_exporting() else SimplexTree)(walls.corners), pos.double()
+    offset, inward = _from_nearest_wall(walls, tree, pos)
     distance = offset.norm(dim=1, keepdim=True)
 
     (off_wall,) = (distance[:, 0] > 1e-6 * wall_spacing).nonzero(as_tuple=True)
     points, step = pos[off_wall], distance[off_wall] / 2
-    differences = [
-        tree.distance(points + step * axis) - tree.distance(points - step * axis)
-        for axis in torch.eye(pos.shape[1]).to(pos)
-    ]
-    slope = inward.index_copy(0, off_wall, torch.stack(differences, 1) / (2 * step))
+    axes = torch.eye(pos.shape[1], dtype=pos.dtype, device=pos.device)
+    probes = [points + step * sign * axis for axis in axes for sign in (1, -1)]
+    # Each search of an exported program is a loop that must be traced.
+    runs = [torch.cat(probes)] if is_exporting() else probes
+    around = torch.cat([tree.distance(run) for run in runs]).view(len(axes), 2, points.shape[0])
+    slope = inward.index_copy(0, off_wall, (around[:, 0] - around[:, 1]).T / (2 * step))
     t = (distance / wall_spacing).clamp(max=1)
     return torch.cat([distance, inward.lerp(slope, t * t * (3 - 2 * t))], 1)
+
+
+def wall_features(pos: Tensor, offsets: Tensor, body: Body, wall_spacing: float) -> Tensor:
+    """The distance on two scales, the direction, and the point of the wall that it is from.
+
+    They are ``[..., 2 + 2 d]`` and of order one, for what :func:`wall_offsets` gave at ``pos``.
+    """
+    distance, direction = offsets[..., :1], offsets[..., 1:]
+    inner = (distance / wall_spacing).log1p() / (body.length / wall_spacing).log1p()
+    foot = body.compressed(pos - distance * direction)
+    return torch.cat([2 * inner, (distance / body.length).asinh(), direction, foot], -1)
+
+
+def depth_behind(walls: Walls, pos: Tensor) -> Tensor:
+    """How far each point lies outside the domain that the walls enclose, ``[n]``; or zero.
+
+    The side is that of the normals around the nearest point (Bærentzen and Aanæs, 2005).
+    """
+    corner_normals = _corner_normals(walls)
+    simplex, barycentric = SimplexTree(walls.corners).nearest(pos)
+    offset = (barycentric[..., None] * (pos[:, None] - walls.corners[simplex])).sum(1)
+    is_within_face = barycentric.amin(1)[:, None, None] > 1e-9
+    normals = walls.normals[simplex].where(is_within_face, corner_normals[simplex])
+    is_behind = (offset * (barycentric[..., None] * normals).sum(1)).sum(1) > 0
+    return offset.norm(dim=1) * is_behind
 
 
 def wall_spectrum(walls: Walls, values: Tensor, body: Body) -> Tensor:
@@ -124,11 +156,25 @@ def wall_spectrum(walls: Walls, values: Tensor, body: Body) -> Tensor:
     weight = weight / body.length ** (simplices.shape[1] - 1) * (1 + far) ** (-(dim + 1) / 2)
     integrand = torch.cat([torch.ones_like(far)[:, None], points[:, dim:]], 1) * weight[:, None]
     angles = (body.compressed(points[:, :dim]) / _SPAN + 1) * (math.pi / 2)
-    runs = zip(angles.split(_CHUNK), integrand.split(_CHUNK), strict=True)
-    return torch.stack([_cosines(angle).T @ f for angle, f in runs]).sum(0).flatten()
+    runs = zip(runs_of(angles, _CHUNK), runs_of(integrand, _CHUNK), strict=True)
+    return torch.stack([cosines(angle).T @ f for angle, f in runs]).sum(0).flatten()
 
 
-def _outward(corners: Tensor, normals: Tensor) -> Tensor:
+def _from_nearest_wall(
+    walls: Walls, tree: SimplexTree | SimplexScan, pos: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The vector from the nearest point of the walls, and the inward normal there."""
+    simplex, barycentric = tree.nearest(pos)
+    offset = (barycentric[..., None] * (pos[:, None] - walls.corners[simplex])).sum(1)
+    # Several faces are equally near to a sharp corner, and their numbering must not choose.
+    is_corner = barycentric.amax(1)[:, None, None] > 1 - 1e-9
+    face_normals = walls.normals[simplex]
+    normals = _corner_normals(walls)[simplex].where(is_corner, face_normals)
+    inward = -unit((barycentric[..., None] * normals).sum(1))
+    return offset, inward * face_normals.norm(dim=2).mean(1, keepdim=True)
+
+
+def outward_factor(corners: Tensor, normals: Tensor) -> Tensor:
     """The factor that turns a surface away from a point near its centre, whatever its winding.
 
     It is 1 or -1 if the surface is closed. An open one can be rotated into its own reverse, so a
@@ -148,7 +194,7 @@ def _corner_normals(walls: Walls) -> Tensor:
     places, place = (
         (walls.corners.detach() * _skew(walls.corners)).sum(2).unique(return_inverse=True)
     )
-    return mean_normals(walls.corners, walls.normals, place, len(places))[place]
+    return mean_normals(walls.corners, walls.normals, place, places.shape[0])[place]
 
 
 def _skew(like: Tensor) -> Tensor:
@@ -156,7 +202,7 @@ def _skew(like: Tensor) -> Tensor:
     return torch.arange(1, 1 + like.shape[-1]).to(like).sin()
 
 
-def _cosines(angles: Tensor) -> Tensor:
+def cosines(angles: Tensor) -> Tensor:
     """All products of one cosine for each axis, ``[n, modes ** d]``."""
     waves = (angles[..., None] * torch.arange(MODES).to(angles)).cos()
     products, *others = waves.unbind(1)
@@ -173,13 +219,17 @@ def _bisected(simplices: Tensor, body: Body) -> Tensor:
     dim, corners = len(body.center), simplices.shape[1]
     first, second = torch.triu_indices(corners, corners, 1, device=simplices.device)
     done = []
-    while corners > 1 and len(simplices):
+    while (
+        len(done) < _EXPORTED_HALVINGS * (corners - 1)
+        if is_exporting()
+        else corners > 1 and len(simplices)
+    ):
         u = body.compressed(simplices[..., :dim].detach())
         length, edge = (u[:, first] - u[:, second]).norm(dim=2).max(1)
         is_long = length > _LONGEST_EDGE
         done.append(simplices[~is_long])
         simplices, edge = simplices[is_long], edge[is_long]
-        rows, ends = torch.arange(len(edge), device=edge.device), (first[edge], second[edge])
+        rows, ends = torch.arange(edge.shape[0], device=edge.device), (first[edge], second[edge])
         middle = (simplices[rows, ends[0]] + simplices[rows, ends[1]]) / 2
         simplices = torch.cat([simplices.index_put((rows, end), middle) for end in ends])
     return torch.cat([*done, simplices])

@@ -1,9 +1,22 @@
 """From solver output to a stored surrogate. It needs ``pip install 'pygno[train]'``."""
 
 from pygno.training.evaluation.errors import Evaluation, evaluate
+from pygno.training.evaluation.scores import Score
+from pygno.training.exporting import export
 from pygno.training.fit.fitting import train
 from pygno.training.prediction import predict
-from pygno.training.runs import load_model
-from pygno.training.surrogate import Surrogate
+from pygno.training.sensitivities import Sensitivity, sensitivity
+from pygno.training.surrogate import Surrogate, load_model
 
-__all__ = ["Evaluation", "Surrogate", "evaluate", "load_model", "predict", "train"]
+__all__ = [
+    "Evaluation",
+    "Score",
+    "Sensitivity",
+    "Surrogate",
+    "evaluate",
+    "export",
+    "load_model",
+    "predict",
+    "sensitivity",
+    "train",
+]

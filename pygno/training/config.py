@@ -66,10 +66,15 @@ class Domain:
 
 @dataclass(frozen=True)
 class Settings:
-    """What decides a run besides its data and its limits. :func:`train` describes each."""
+    """What decides a run besides its data and its limits. :func:`train` describes each.
+
+    Attributes:
+        validation: None if the held-out cases were given apart.
+        given: Which of ``loss``, ``optimizer`` and ``init`` were passed. They are not stored.
+    """
 
     options: dict[str, Any]
-    validation: float
+    validation: float | None
     batch_size: int
     learning_rate: float
     max_points: int
@@ -79,6 +84,8 @@ class Settings:
     seed: int
     linear_in: list[str]
     weight_decay: float
+    group_by: str | None
+    given: list[str]
 
 
 @dataclass(frozen=True)
@@ -87,9 +94,12 @@ class Config:
 
     Attributes:
         model, options: A name from ``presets.MODELS``, and all the arguments to build it with.
+            For a user's model the name is ``presets.CUSTOM``.
         x: Of what it reads: the inputs, followed in a time series by the targets.
         y: Of what it gives: the targets, or in a time series their change in one step.
         links: One for each target.
+        peaks: Each target's greatest magnitude in a training case, on average, if it is known.
+        fingerprint: Some numbers by which a resumed run knows its data.
     """
 
     model: str
@@ -101,6 +111,8 @@ class Config:
     links: list[Link]
     domain: Domain
     settings: Settings
+    peaks: list[float | None]
+    fingerprint: list[float]
 
     def __post_init__(self) -> None:
         for statistics, fields in ((self.x, self.schema.reads), (self.y, self.targets)):
@@ -110,6 +122,8 @@ class Config:
         for link, field in zip(self.links, self.targets, strict=True):
             if {len(link.shift), len(link.scale), len(link.is_positive)} != {field.channels}:
                 raise ValueError("the links do not fit the targets")
+        if len(self.peaks) != len(self.targets):
+            raise ValueError("the peaks do not fit the targets")
 
     @property
     def schema(self) -> Schema:
@@ -128,4 +142,6 @@ class Config:
             [Link(**link) for link in stored["links"]],
             Domain(**stored["domain"]),
             Settings(**stored["settings"]),
+            stored["peaks"],
+            stored["fingerprint"],
         )

@@ -101,7 +101,9 @@ def linked(config: Config, out: Tensor, loads: Tensor) -> Tensor:
         terms = own.unflatten(-1, (max(1, loads.shape[-1]), -1))
         if link.kind != "affine":
             length = terms[..., :_VECTOR].norm(dim=-1, keepdim=True)
-            terms = length * _growth(link, terms[..., _VECTOR:]) if link.floor else length
+            terms = (
+                length * _growth(link, terms[..., _VECTOR:]) if link.kind == "logarithm" else length
+            )
         value = (loads[..., None] * terms).sum(-2) if loads.shape[-1] else terms.squeeze(-2)
         targets.append(torch.addcmul(shift, scale, value))
     return torch.cat(targets, -1)

@@ -7,7 +7,7 @@ Stored = dict[str, Any]
 
 
 def migrated(config: Stored) -> Stored:
-    for step in (_from_version_1, _from_version_2)[config["version"] - 1 :]:
+    for step in (_from_version_1, _from_version_2, _from_version_3)[config["version"] - 1 :]:
         config = step(config)
     return config
 
@@ -40,3 +40,13 @@ def _from_version_2(config: Stored) -> Stored:
     options = config["options"] | ({"amplify": False} if config["model"] == "boundary" else {})
     settings = config["settings"] | {"linear_in": [], "weight_decay": 0.0}
     return config | {"links": links, "options": options, "settings": settings}
+
+
+def _from_version_3(config: Stored) -> Stored:
+    """It knows its data by their statistics alone."""
+    rows = [config[side][key] for side in "xy" for key in ("mean", "std")]
+    return config | {
+        "settings": config["settings"] | {"group_by": None, "given": []},
+        "peaks": [None for _ in config["targets"]],
+        "fingerprint": [x for row in (*rows, config["domain"]["measure"]) for x in row],
+    }

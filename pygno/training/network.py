@@ -1,6 +1,5 @@
 """A model between the units of the data and its own. Stored weights rely on each scale here."""
 
-import math
 from typing import Any
 
 import torch
@@ -10,43 +9,62 @@ from torch_geometric.data import Data
 
 from pygno.models import BoundaryNO
 from pygno.models.boundary import domain_mean
-from pygno.models.walls import Walls, wall_offsets
+from pygno.models.walls import Body, Walls, wall_features, wall_offsets
 from pygno.training.config import Config
 from pygno.training.data.sample import PADDING, Sample
-from pygno.training.data.schema import CASE, by_field, channels
+from pygno.training.data.schema import CASE
 from pygno.training.links import linked, model_channels
+from pygno.training.presets import CUSTOM, unit_box_options
+from pygno.training.scaling import InputScaling
 
 
 class Network:
     """Answers for samples, in float64, as a small change may ride on a large mean.
 
     The model sees the unit box and standardised values.
+
+    Attributes:
+        is_field: Whether the model is a neural field, which answers at any query.
+        reads_volume: Whether it integrates over the domain, and so needs a mesh of it.
     """
 
     def __init__(self, config: Config, model: Any) -> None:
         self.config, self.schema, self.model = config, config.schema, model
-        self.reads_walls = isinstance(model, BoundaryNO) and model.walls
-        self.reads_volume = not isinstance(model, BoundaryNO) or model.volume is not None
+        self.scaling, self._options = InputScaling(config), unit_box_options(config)
+        self.is_field = config.model != CUSTOM and isinstance(model, BoundaryNO)
+        self.reads_walls: bool = self._options.get("walls", False)
+        self.reads_volume = not self.is_field or model.volume is not None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.model.parameters()).real.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
 
     def with_walls(self, sample: Sample, walls: Walls, x: Tensor) -> Sample:
         """Adds the geometry to the rows of one case. ``x`` holds its inputs at the corners."""
-        walls = walls._replace(corners=self._in_unit_box(walls.corners))
-        pos = self._in_unit_box(sample.pos).flatten(0, 1)
-        offsets = wall_offsets(walls, pos, self.model.wall_spacing)
-        spectrum = self.model.read_walls(walls, self.standardized(x))
+        pos = self.in_unit_box(sample.pos).flatten(0, 1)
+        offsets = wall_offsets(self.walls_in_unit_box(walls), pos, self._options["wall_spacing"])
         return sample._replace(
             offsets=offsets.unflatten(0, sample.pos.shape[:2]),
-            spectrum=spectrum.to(self.model._dtype).expand(len(sample.pos), -1),
+            spectrum=self.spectrum(walls, x).to(self.dtype).expand(len(sample.pos), -1),
         )
+
+    def spectrum(self, walls: Walls, x: Tensor) -> Tensor:
+        """What the model reads of the walls as a whole. It may be empty."""
+        if not self.is_field:
+            return x.new_zeros(0)
+        with_state = torch.nn.functional.pad(x, (0, len(self.config.x.mean) - x.shape[-1]))
+        return self.model.read_walls(self.walls_in_unit_box(walls), self.scaling(with_state))
 
     def answer(self, sample: Sample, x: Tensor, is_training: bool = False) -> Tensor:
         """All targets at all points, ``[b, n, c]``, from what the model reads there.
 
         Outside of training, which needs the gradient there, what cannot be negative is cut at zero.
         """
-        statistics, columns = self.config.x, self.schema.linear_columns
-        usual = [math.hypot(statistics.mean[k], statistics.std[k]) for k in columns]
-        loads = x[..., columns] / x.new_tensor(usual) / math.sqrt(max(1, len(columns)))
+        loads = self.scaling.loads(x)
         out = linked(self.config, self.standard_answer(sample, x).double(), loads)
         if self.schema.is_series:
             out = out + x[..., -out.shape[-1] :]
@@ -60,19 +78,13 @@ class Network:
     def standard_answer(self, sample: Sample, x: Tensor) -> Tensor:
         """The model's own output."""
         domain = self.config.domain
-        x, pos = self.standardized(x).to(self.model._dtype), self._in_unit_box(sample.pos)
+        x, pos = self.scaling(x).to(self.dtype), self.in_unit_box(sample.pos)
         weight = sample.source_weight * (domain.fill / domain.measure[1])
-        if isinstance(self.model, BoundaryNO):
+        if self.is_field:
             return self.model.answer(x, pos, weight, sample.offsets, sample.spectrum)
-        if len(x) == 1:
-            out = self.model(Data(x[0], pos=pos[0], quad_weight=weight[0]))[None]
-        else:
-            is_point = sample.location != PADDING
-            cloud = Data(x[is_point], pos=pos[is_point], quad_weight=weight[is_point])
-            out = self.model(cloud.update({"batch": is_point.nonzero()[:, 0]}))
-            out = out.new_zeros(*is_point.shape, out.shape[1]).index_put((is_point,), out)
         widths = zip(self.schema.targets, model_channels(self.config), strict=True)
         is_scalar = [field.location == CASE for field, width in widths for _ in range(width)]
+        out = self._on_clouds(sample, {"x": x, "pos": pos, "quad_weight": weight}, len(is_scalar))
         if any(is_scalar):  # It is the mean of its channel over the domain.
             out = domain_mean(out, weight)[:, None].where(out.new_tensor(is_scalar).bool(), out)
         return out
@@ -98,30 +110,38 @@ class Network:
         out = self.unroll(sample, sample.x[:, :, :-1], sample.y[:, :, 0], is_training)
         return out, sample.y[:, :, 1:]
 
-    def standardized(self, x: Tensor) -> Tensor:
-        """The columns of the inputs, or of all that is read. A label becomes one-hot.
+    def geometry(self, sample: Sample) -> tuple[Tensor, Tensor]:
+        """The coordinates that focus on the body, and the features of the nearest wall if any."""
+        pos = self.in_unit_box(sample.pos)
+        if not self.reads_walls:
+            return 2 * pos - 1, sample.offsets
+        body, spacing = (
+            Body.around(self._options["body"], pos.device),
+            self._options["wall_spacing"],
+        )
+        return body.compressed(pos), wall_features(pos, sample.offsets, body, spacing)
 
-        The model is not shown those in which the targets are linear.
-        """
-        statistics, schema = self.config.x, self.schema
-        fields = schema.inputs if x.shape[-1] == channels(schema.inputs) else schema.reads
-        rows = x.new_tensor([statistics.mean, statistics.std, statistics.least, statistics.most])
-        parts = [x[..., :0]]
-        for field, value, (mean, std, *extremes) in zip(
-            fields, by_field(x, fields), by_field(rows[:, : x.shape[-1]], fields), strict=True
-        ):
-            if field.role == "linear":
-                continue
-            if field.is_logarithmic:  # As if uniform in the logarithm. Zero stays finite.
-                value, low, high = ((2 * v / extremes[0]).asinh() for v in (value, *extremes))
-                mean, std = (low + high) / 2, (high - low) / math.sqrt(12)
-            elif field.labels is not None:
-                parts.append((value.round() == torch.arange(len(field.labels)).to(x)).double())
-                continue
-            elif field.role == "wall" and field.patch is None:  # Zero marks where it is absent.
-                mean, std = 0 * mean, torch.stack(extremes).abs().amax(0)
-            parts.append((value - mean) / std.where(std > 0, 1))
-        return torch.cat(parts, -1)
-
-    def _in_unit_box(self, pos: Tensor) -> Tensor:
+    def in_unit_box(self, pos: Tensor) -> Tensor:
         return (pos - pos.new_tensor(self.config.domain.low)) / max(self.config.domain.size)
+
+    def walls_in_unit_box(self, walls: Walls) -> Walls:
+        return walls._replace(corners=self.in_unit_box(walls.corners))
+
+    def _on_clouds(self, sample: Sample, values: dict[str, Tensor], channels: int) -> Tensor:
+        """Calls a model of ``Data`` on the rows of a sample, less their padding."""
+        if self.reads_walls:
+            values["body_pos"], values["wall_features"] = self.geometry(sample)
+        is_point, is_custom = sample.location != PADDING, self.config.model == CUSTOM
+        if len(is_point) == 1 and not is_custom:  # A mesh may be too large to copy.
+            return self.model(Data.from_dict({key: v[0] for key, v in values.items()}))[None]
+        data = Data.from_dict({key: v[is_point] for key, v in values.items()})
+        if is_custom:
+            data = data.to(self.dtype)
+        out = self.model(data.update({"batch": is_point.nonzero()[:, 0]}))
+        if not isinstance(out, Tensor) or out.shape != (int(is_point.sum()), channels):
+            found = list(out.shape) if isinstance(out, Tensor) else f"a {type(out).__name__}"
+            raise ValueError(
+                f"the model's forward(data) must give [{int(is_point.sum())}, {channels}], with "
+                f"out_channels for each point, and it gave {found}."
+            )
+        return out.new_zeros(*is_point.shape, channels).index_put((is_point,), out)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,11 +26,13 @@ from pygno.training.data.study import (
     case_name,
     check_rows,
     find_table,
-    is_table,
+    is_same_file,
     raise_faults,
     row_of,
 )
-from pygno.training.surrogate import Parameters, Surrogate
+from pygno.training.predictor import Parameters
+from pygno.training.results import NOVELTY
+from pygno.training.surrogate import Surrogate
 
 PREDICTIONS = "predictions.csv"
 # The formats that are written with all their fields, on nodes and on cells.
@@ -55,26 +58,31 @@ def predict(
     *,
     table: PathLike | None = None,
     parameters: Parameters | None = None,
+    at: PathLike | None = None,
     steps: int | None = None,
     pattern: str = "*",
 ) -> list[Path]:
     """Writes each case again with its predictions, and returns the files that it wrote.
 
-    They are ``<case>.vtu``, ``<case>.<patch>.vtp`` and ``predictions.csv``, as far as targets lie
-    on the domain, on patches and on the case. A file keeps its suffix if its format can hold the
-    fields. Only earlier predictions are replaced, and a faulty case does not hold up the others.
+    They are ``<case>.vtu`` and ``<case>.<patch>.vtp``, as far as targets lie on the domain and on
+    patches, and ``predictions.csv`` with each case's numbers and novelty. A file keeps its suffix
+    if its format can hold the fields. Only earlier predictions are replaced, and a faulty case does
+    not hold up the others.
 
     Args:
         model: From :func:`train` or :func:`pygno.load_model`.
-        cases: Files, case directories, or folders of them. They need no solution.
+        cases: Files, case directories, or folders of them. They need no solution, and may be
+            surfaces alone.
         out: The folder for the results.
         table: The cases' parameters. By default the ``cases.csv`` in their folder.
         parameters: Values of inputs for all cases, which replace those in the table or the files.
+        at: A file with the points, such as a slice, at which to give the targets of the domain.
+            The result is ``<case>.<its name>.vtu``, in place of ``<case>.vtu``.
         steps: How many time steps to go on, if the model takes any. By default one.
         pattern: Which files of a folder to take.
     """
     options: dict[str, Any] = {"table": table, "parameters": parameters, "steps": steps}
-    return list(written_files(model, cases, out, pattern=pattern, **options))
+    return list(written_files(model, cases, out, at=at, pattern=pattern, **options))
 
 
 def written_files(
@@ -84,6 +92,7 @@ def written_files(
     *,
     table: PathLike | None,
     parameters: Parameters | None,
+    at: PathLike | None,
     steps: int | None,
     pattern: str,
 ) -> Iterator[Path]:
@@ -91,36 +100,45 @@ def written_files(
     folder, paths = Path(out), [cases] if isinstance(cases, str | os.PathLike) else cases
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"--out must be a folder, but {folder} is a file.")
-    model._check_names(parameters)
+    predictor, points = model._predictor, None if at is None else read_for(model, Path(at))
+    predictor.check_names(parameters)
+    if at is not None and not model.out_channels:
+        raise ValueError(f"none of {model.targets} is a field of the domain, to give at {at}.")
     wanted = [name for name in model.inputs if name not in (parameters or {})]
     orders = [
         order
         for path in paths
-        for order in _orders(model, Path(path), folder, table, pattern, bool(wanted))
+        for order in _orders(model, Path(path), folder, table, pattern, bool(wanted), at)
     ]
-    _check_destinations(orders)
-    scalars = [field for field in model._config.targets if field.location == CASE]
-    rows = _earlier_rows(folder / PREDICTIONS) if scalars else {}
-    faults = []
+    _check_destinations(orders, at)
+    scalars = [field.name for field in predictor.schema.targets if field.location == CASE]
+    numbers = [*(f"{name}_{kind}" for name in scalars for kind in ("pred", "std")), NOVELTY]
+    rows, faults = _earlier_rows(folder / PREDICTIONS), []
     for order in orders:
         try:
             with about(str(order.path), order.table), _naming_warnings(order.path):
                 row = row_of(order.table, order.name, wanted)
-                meshes = model._predictions(read_for(model, order.path), row, parameters, steps)
-            if order.path.is_dir():
+                meshes = predictor.predictions(
+                    read_for(model, order.path), row, parameters, steps, points
+                )
+            if order.path.is_dir() and at is None:
                 meshes[None] = _without_patch_faces(meshes[None])
             for patch, file in order.files.items():
-                file.parent.mkdir(parents=True, exist_ok=True)
                 mesh = copy.copy(meshes[patch])
+                if not any(
+                    key.endswith("_pred") and not key.startswith("case_") for key, _ in mesh
+                ):
+                    continue  # A surface has none of the domain's cells.
+                file.parent.mkdir(parents=True, exist_ok=True)
                 if suffix_of(file) not in _HOLD_FIELD_DATA:  # The table has them.
-                    drop(mesh, *(case_field_key(f"{field.name}_pred") for field in scalars))
+                    drop(mesh, *map(case_field_key, numbers))
                 write(file, mesh)
                 yield file
         except ValueError as error:
             faults.append(str(error))
         else:
-            rows[order.name] = _row(meshes[None], [field.name for field in scalars])
-    if scalars and len(faults) < len(orders):
+            rows[order.name] = _row(meshes[None], numbers)
+    if len(faults) < len(orders):
         columns = dict.fromkeys(column for row in rows.values() for column in row)
         folder.mkdir(parents=True, exist_ok=True)
         blank = dict.fromkeys(columns, "")
@@ -136,6 +154,20 @@ def read_for(model: Surrogate, path: Path) -> Data:
     return read(path, dtype=torch.float64, dim=3 if model.dim == 3 else None)
 
 
+def inputs_for(
+    model: Surrogate, case: Path, table: PathLike | None, parameters: Parameters
+) -> tuple[str, Parameters]:
+    """The name of one case, and ``parameters`` with those that its row of the table adds."""
+    case = Path(os.path.abspath(case))  # noqa: PTH100
+    name, found = (
+        case_name(case, case.parent),
+        find_table(table, case.parent if case.exists() else None),
+    )
+    return name, row_of(found, name, [key for key in model.inputs if key not in parameters]) | {
+        **parameters
+    }
+
+
 def _orders(
     model: Surrogate,
     path: Path,
@@ -143,11 +175,12 @@ def _orders(
     table: PathLike | None,
     pattern: str,
     needs_inputs: bool,
+    at: PathLike | None,
 ) -> list[_Order]:
     is_folder = path.is_dir() and not is_case(path)
     root = Path(os.path.abspath(path if is_folder else path / ".."))  # noqa: PTH100
     paths = mesh_files(root, pattern) if is_folder else [path]
-    paths = [case for case in paths if not is_table(case, table)]
+    paths = [case for case in paths if not any(is_same_file(case, f) for f in (table, at))]
     names = [case_name(Path(os.path.abspath(case)), root) for case in paths]  # noqa: PTH100
     found = find_table(table, root if root.is_dir() else None)
     if found is not None and is_folder and needs_inputs:
@@ -158,6 +191,8 @@ def _orders(
     def file(case: Path, name: str, patch: str | None) -> Path:
         if patch is not None:
             return out / f"{name}.{patch.replace('/', '_')}.vtp"
+        if at is not None:
+            return out / f"{name}.{Path(at).stem}.vtu"
         return out / (name + (case.suffix if _holds(model, case) else ".vtu"))
 
     return [
@@ -168,15 +203,16 @@ def _orders(
 
 def _holds(model: Surrogate, case: Path) -> bool:
     """Whether the case's format can be written with the targets of the domain."""
-    fields = [f for f in model._config.targets if f.location != CASE and f.patch is None]
+    fields = [f for f in model._config.targets if f.in_domain]
     suffixes = set(_HOLD_FIELDS)
     if all(field.support == "nodes" for field in fields):
         suffixes |= {".csv", ".tsv"} | ({".ply"} if model.out_channels == len(fields) else set())
     return not case.is_dir() and suffix_of(case) in suffixes
 
 
-def _check_destinations(orders: list[_Order]) -> None:
-    taken = {order.path.resolve(): f"the input {order.path}" for order in orders}
+def _check_destinations(orders: list[_Order], at: PathLike | None) -> None:
+    inputs = [order.path for order in orders] + ([] if at is None else [Path(at)])
+    taken = {path.resolve(): f"the input {path}" for path in inputs}
     named: dict[str, Path] = {}
     for order in orders:
         for file in order.files.values():
@@ -202,7 +238,7 @@ def _earlier_rows(file: Path) -> dict[str, dict[str, Any]]:
     if not file.exists():
         return {}
     earlier = read_table(file)
-    if not all("_pred" in column for column in earlier.columns):
+    if not all(re.search(rf"_(pred|std)(_\d+)?$|^{NOVELTY}$", name) for name in earlier.columns):
         raise ValueError(f"{file} exists, and is no earlier prediction. Name another folder.")
     rows: dict[str, dict[str, Any]] = {case: {} for case in earlier.cases}
     for case, row in rows.items():
@@ -216,9 +252,9 @@ def _row(mesh: Data, names: list[str]) -> dict[str, float]:
     """A vector takes a column for each component."""
     row: dict[str, float] = {}
     for name in names:
-        values = mesh[case_field_key(f"{name}_pred")].flatten().tolist()
+        values = mesh.get(case_field_key(name), torch.empty(0)).flatten().tolist()
         ends = [""] if len(values) == 1 else [f"_{k}" for k in range(len(values))]
-        row |= {f"{name}_pred{end}": value for end, value in zip(ends, values, strict=True)}
+        row |= {name + end: value for end, value in zip(ends, values, strict=True)}
     return row
 
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from torch import nn
+
 from pygno.models import FNO, GINO, GNO, UNO, BoundaryNO, MultiScaleGNO, OFormer, TransformerNO
 from pygno.nn import SinusoidalEncoding, thin_sources
 from pygno.nn.layer import check_choice
@@ -14,8 +16,11 @@ from pygno.training.config import Config
 from pygno.training.data.schema import CASE, Schema
 from pygno.training.data.survey import Survey
 from pygno.training.links import model_channels
+from pygno.training.scaling import InputScaling
 
 Options = dict[str, Any]
+Factory = Callable[[int, int, int], nn.Module]
+"""Makes a user's model from ``in_channels``, ``out_channels`` and ``dim``."""
 
 # These are stored in the units of the data. The model itself works in the unit box.
 _LENGTHS = ("radius", "cell_size", "period", "size", "bounds", "body", "wall_spacing")
@@ -25,6 +30,7 @@ _COLUMNS = {"case_inputs", "wall_inputs", "case_outputs"}
 _GRID_POINTS = 2048
 _WEIGHT_DECAY = 0.15
 DEFAULT = "boundary"
+CUSTOM = "custom"  # what a run calls a user's model
 
 
 class Recipe(NamedTuple):
@@ -38,6 +44,8 @@ class Recipe(NamedTuple):
 
 def recipe(name: str, schema: Schema, options: Options) -> Recipe:
     """Queries are independent of one another, so a step needs few. An integral needs many."""
+    if name == CUSTOM:
+        return Recipe(6, 0.005, 4096, 0.0)
     if _is_boundary(name) and not _reads_volume(schema, options["walls"]):
         width = max(options["channels"], 64)
         return Recipe(16, 0.64 / width, max(192, 2 * width), _WEIGHT_DECAY)
@@ -52,22 +60,24 @@ def _widths(survey: Survey, seconds: float) -> Options:
     return {"channels": 16 * round(8 * max(growth, 0.5))}
 
 
-def importance_power(name: str) -> float:
+def importance_power(name: str, reads_walls: bool) -> float:
     """A point counts in training by this power of its weight.
 
     A mesh is fine where the answer matters, and by weight alone a wall would count for nothing
     beside its far field.
     """
-    return 0.1 if _is_boundary(name) else 0.5
+    return 0.1 if _is_boundary(name) or reads_walls else 0.5
 
 
-def reads_walls(name: str, options: Mapping[str, Any]) -> bool:
+def reads_walls(name: str, options: Mapping[str, Any], factory: Factory | None) -> bool:
     """Whether it would, on meshes. The sides of a periodic domain are no walls."""
+    if factory is not None:
+        return bool(getattr(factory, "reads_walls", False))
     return _is_boundary(name) and not options.get("period")
 
 
 def _is_boundary(name: str) -> bool:
-    return issubclass(MODELS[name][0], BoundaryNO)
+    return name == DEFAULT
 
 
 def _reads_volume(schema: Schema, walls: bool) -> bool:
@@ -78,17 +88,19 @@ def _size(survey: Survey) -> list[float]:
     return [max(side, survey.cell) for side in survey.domain.size]
 
 
-def _boundary(survey: Survey) -> Options:
-    low, walls = survey.domain.low, survey.wall_spacing is not None
+def _walls(survey: Survey) -> Options:
+    low = survey.domain.low
     body = survey.body or [low, survey.domain.high]
-    options = {
-        "walls": walls,
+    return {
+        "walls": survey.wall_spacing is not None,
         "body": [[x - start for x, start in zip(corner, low, strict=True)] for corner in body],
         "wall_spacing": (survey.wall_spacing or survey.cell) / 2,
-        "cell_size": survey.cell,
-        "size": _size(survey),
     }
-    if not _reads_volume(survey.schema, walls):
+
+
+def _boundary(survey: Survey) -> Options:
+    options = _walls(survey) | {"cell_size": survey.cell, "size": _size(survey)}
+    if not _reads_volume(survey.schema, survey.wall_spacing is not None):
         return options | {"frequencies": 3}
     # The volume encoder sees every shape but a small body. A second view of it only overfits.
     if survey.body is None and all(field.role != "wall" for field in survey.schema.reads):
@@ -145,12 +157,18 @@ def model_name(name: str) -> str:
 
 
 def check_options(name: str, given: Mapping[str, Any]) -> None:
+    if name == CUSTOM:
+        if given:
+            raise ValueError("options are for pygno's own models. Bind yours to the factory.")
+        return
     known = [*(_defaults(name).keys() - _DERIVED), "frequencies", "thin"]
     for option in given:
         check_choice(option, sorted(known), f"an option of {name}")
 
 
 def choose_options(name: str, survey: Survey, given: Mapping[str, Any], seconds: float) -> Options:
+    if name == CUSTOM:
+        return _walls(survey)
     # A mesh is graded where the solution changes quickly, and shorter waves can follow it there.
     frequencies = min(12, 3 + int(math.log2(survey.grading)))
     periods = check_period(given.get("period"), len(survey.domain.low), None) or []
@@ -162,6 +180,8 @@ def choose_options(name: str, survey: Survey, given: Mapping[str, Any], seconds:
 
 def resolved(config: Config) -> Config:
     """With the values that the model derives, so that no later default changes a stored run."""
+    if config.model == CUSTOM:
+        return config
     model, side = build(config), max(config.domain.size)
     derived = {
         "modes": getattr(model, "modes", None),
@@ -171,25 +191,40 @@ def resolved(config: Config) -> Config:
     return dataclasses.replace(config, options=options)
 
 
-def build(config: Config) -> Any:
-    dim, side = len(config.domain.low), max(config.domain.size)
-    options = {k: _scaled(v, side) if k in _LENGTHS else v for k, v in config.options.items()}
+def unit_box_options(config: Config) -> Options:
+    side = max(config.domain.size)
+    return {k: _scaled(v, side) if k in _LENGTHS else v for k, v in config.options.items()}
+
+
+def build(config: Config, factory: Factory | None = None) -> Any:
+    dim, options, roles = (
+        len(config.domain.low),
+        unit_box_options(config),
+        InputScaling(config).roles,
+    )
+    widths = zip(config.targets, model_channels(config), strict=True)
+    places = [field.location for field, width in widths for _ in range(width)]
+    if factory is not None:
+        return _checked(factory(len(roles), len(places), dim))
     periods = check_period(options["period"], dim, None) or [0.0] * dim
     waves = SinusoidalEncoding(
         dim, options.pop("frequencies"), wavelength=[p or 2 for p in periods]
     )
     kind, fraction = MODELS[model_name(config.model)][0], options.pop("thin", None)
-    # A label is read as one column for each value that it takes.
-    reads = [field for field in config.schema.reads if field.role != "linear"]
-    roles = [field.role for field in reads for _ in field.labels or range(field.channels)]
-    widths = zip(config.targets, model_channels(config), strict=True)
-    places = [field.location for field, width in widths for _ in range(width)]
-    if issubclass(kind, BoundaryNO):
+    if kind is BoundaryNO:
         options["case_inputs"] = [k for k, role in enumerate(roles) if role == "parameter"]
         options["wall_inputs"] = [k for k, role in enumerate(roles) if role == "wall"]
         options["case_outputs"] = [k for k, place in enumerate(places) if place == CASE]
     model = kind(len(roles), len(places), dim, encoding=waves, **options)
     return model if fraction is None else thin_sources(model, fraction)
+
+
+def _checked(model: Any) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the model's factory must return a Module, not a {type(model).__name__}.")
+    if not [*model.parameters()]:
+        raise ValueError("the model has no parameters to train.")
+    return model
 
 
 def _defaults(name: str) -> Options:

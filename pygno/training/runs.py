@@ -3,14 +3,12 @@
 import contextlib
 import dataclasses
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from pygno.files import SCRATCH, replacing
@@ -19,9 +17,8 @@ from pygno.refinement.report import ratio
 from pygno.training.config import Config
 from pygno.training.extra import require
 from pygno.training.migrations import migrated
-from pygno.training.surrogate import Surrogate
 
-VERSION = 3
+VERSION = 4
 CONFIG, WEIGHTS, CHECKPOINT = "config.json", "model.safetensors", "checkpoint.safetensors"
 HISTORY, LOSS_CURVE, PICTURE = "history.json", "loss.png", "prediction.png"
 
@@ -32,7 +29,8 @@ class Progress:
 
     Attributes:
         history: For each checkpoint the ``step``, the ``seconds``, and the mean relative errors:
-            in ``training`` since the one before, and on ``validation``.
+            in ``training`` since the one before, and on ``validation``, of which ``scores`` has
+            the summaries.
         best_step, best_losses: Of the checkpoint with the least loss on the held-out cases.
         has_overfitted: Whether the latest weights are clearly worse there, so that those are kept.
     """
@@ -64,6 +62,11 @@ class Progress:
         if not (row := self.kept_row()):
             return "Training"
         validation = "" if row["validation"] is None else f", validation {ratio(row['validation'])}"
+        if scores := row.get("scores"):
+            validation += f" (trivial baseline {ratio(row['baseline'])})"
+            if patches := [score for score in scores if score["patch"] and score["error"]]:
+                worst = max(patches, key=lambda score: score["error"])
+                validation += f", at worst {ratio(worst['error'])} for {worst['name']}"
         errors = f"training error {ratio(row['training'])}{validation}"
         later = " (later weights overfit)" * self.has_overfitted
         return f"{row['seconds']:.0f} s, step {row['step']:,}: {errors}{later}"
@@ -71,9 +74,11 @@ class Progress:
 
 @dataclass
 class Checkpoint:
+    """The weights are the model's, together with the tensors of its ``Knowledge``."""
+
     progress: Progress
     weights: dict[str, Tensor]
-    optimizer: dict[int, dict[str, Tensor]]
+    optimizer: dict[int, dict[str, Any]]
     best_weights: dict[str, Tensor] = dataclasses.field(default_factory=dict)
 
     @property
@@ -81,39 +86,34 @@ class Checkpoint:
         return self.best_weights if self.progress.has_overfitted else self.weights
 
 
-def load_model(run: str | os.PathLike[str]) -> Surrogate:
-    """Opens a run that ``pygno train`` wrote, finished or not, in eval mode on the CPU.
-
-    Only JSON and safetensors are read, so no code in the files can run.
-
-    Example:
-        >>> trained = pygno.load_model("run")
-        >>> pygno.write("out.vtu", trained.predict(pygno.read("new.vtu")))
-    """
-    folder = Path(run)
-    config = read_config(folder)
-    with _reading(folder / CONFIG), torch.random.fork_rng([]):
-        model = Surrogate(config)
-    with _reading(folder / WEIGHTS):
-        model.model.load_state_dict(_load(folder / WEIGHTS, "pygno.weights")[0])
-    return model.eval()
-
-
 def read_config(folder: Path) -> Config:
     if not (folder / CONFIG).is_file():
         raise ValueError(f"{folder} is no run: it has no {CONFIG}. Name the --out of pygno train.")
-    with _reading(folder / CONFIG):
+    with reading(folder / CONFIG):
         stored = _checked(json.loads((folder / CONFIG).read_bytes()), "pygno.run")
         return Config.from_dict(migrated(stored))
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    with reading(folder / WEIGHTS):
+        return _load(folder / WEIGHTS, "pygno.weights")[0]
+
+
+def read_history(folder: Path) -> list[dict[str, Any]]:
+    """Empty if it is lost: a model answers without it."""
+    with contextlib.suppress(ValueError), reading(folder / HISTORY):
+        return _checked(json.loads((folder / HISTORY).read_bytes()), "pygno.history")["history"]
+    return []
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
     """None if the run was stopped before its first."""
     if not (folder / CHECKPOINT).exists() and not (folder / WEIGHTS).exists():
         return None
-    with _reading(folder / CHECKPOINT):
+    with reading(folder / CHECKPOINT):
         tensors, about = _load(folder / CHECKPOINT, "pygno.checkpoint")
-        checkpoint = Checkpoint(Progress(**about["progress"]), {}, {})
+        numbers = {int(owner): state for owner, state in about.get("optimizer", {}).items()}
+        checkpoint = Checkpoint(Progress(**about["progress"]), {}, numbers)
         named = {"model": checkpoint.weights, "best": checkpoint.best_weights}
         for key, tensor in tensors.items():
             owner, name = key.split(".", 1)
@@ -134,17 +134,38 @@ def write_config(folder: Path, config: Config) -> None:
     _write_json(folder / CONFIG, "pygno.run", dataclasses.asdict(config))
 
 
+def write_weights(folder: Path, tensors: dict[str, Tensor]) -> None:
+    _save(folder / WEIGHTS, "pygno.weights", tensors, {})
+
+
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     """The file that resumes the run holds all of its state, and is written first."""
-    parts: dict[Any, dict[str, Tensor]] = {
+    parts: dict[Any, dict[str, Any]] = {
         "model": checkpoint.weights,
         "best": checkpoint.best_weights,
     }
     parts |= checkpoint.optimizer
-    tensors = {f"{owner}.{name}": v for owner, part in parts.items() for name, v in part.items()}
+    tensors: dict[str, Tensor] = {}
+    numbers: dict[int, dict[str, Any]] = {}
+    for owner, part in parts.items():
+        for name, value in part.items():
+            if isinstance(value, Tensor):
+                tensors[f"{owner}.{name}"] = value
+            elif isinstance(owner, int) and isinstance(value, int | float | None):
+                numbers.setdefault(owner, {})[name] = value
+            else:
+                raise ValueError(
+                    f"the state {name!r} of the model or optimiser is a {type(value).__name__}, "
+                    "and only tensors and numbers can be stored."
+                )
     progress = dataclasses.asdict(checkpoint.progress)
-    _save(folder / CHECKPOINT, "pygno.checkpoint", tensors, {"progress": progress})
-    _save(folder / WEIGHTS, "pygno.weights", checkpoint.kept_weights, {})
+    _save(
+        folder / CHECKPOINT,
+        "pygno.checkpoint",
+        tensors,
+        {"progress": progress, "optimizer": numbers},
+    )
+    write_weights(folder, checkpoint.kept_weights)
     _write_json(folder / HISTORY, "pygno.history", progress)
 
 
@@ -171,6 +192,7 @@ def _write_json(file: Path, kind: str, content: dict[str, Any]) -> None:
 
 
 def _save(file: Path, kind: str, tensors: dict[str, Tensor], about: dict[str, Any]) -> None:
+    require("safetensors")
     from safetensors.torch import save
 
     dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
@@ -189,7 +211,7 @@ def _load(file: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 @contextlib.contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def reading(file: Path) -> Iterator[None]:
     if not file.exists():
         raise ValueError(f"{file} is missing.")
     try:

@@ -52,6 +52,7 @@ class AddBoundaryDistance(Transform):
     """Set ``boundary_distance``, ``[n]``: the straight distance to the boundary's nearest point.
 
     That point may lie anywhere on a segment or face, so refining the mesh does not change it.
+    It is differentiable in ``pos``.
 
     Args:
         group: The name of a group or mask of nodes, to use only the sides that lie in it.
@@ -61,8 +62,8 @@ class AddBoundaryDistance(Transform):
         self.group = group
 
     def forward(self, data: Data) -> Data:
-        pos = pos_of(data).detach().double()
-        simplices = simplices_of(Boundary(data).named(self.group).cells, pos)[0]
+        pos = pos_of(data).double()
+        simplices = simplices_of(Boundary(data).named(self.group).cells, pos.detach())[0]
         distance = SimplexTree(pos[simplices]).distance(pos).to(data.pos)
         data.boundary_distance = distance.index_fill(0, simplices.flatten(), 0)
         return data

@@ -12,6 +12,7 @@ from pygno.cli import main
 NAME = "[bold]u, $^"
 TINY = ["--option", "channels=8", "--option", "depth=1", "--max-steps", "3"]
 TRAIN = ["--inputs", "a", "--targets", f'"{NAME}"', *TINY]
+SAVED = "Saved out/{}.vtu\nSaved out/predictions.csv\n"
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def test_predict_adds_the_field_that_evaluate_scores(run):
     given, result = read("data/case 1.vtu"), read("new/out/case 1.vtu")
     assert all(torch.equal(result[key], value) for key, value in given)
     error = result.pop(f"{NAME}_pred") - given[NAME]
-    assert set(result.keys()) == set(given.keys())
+    assert set(result.keys()) == {*given.keys(), f"{NAME}_std", "case_novelty"}
     expected = (given.quad_weight @ error**2 / (given.quad_weight @ given[NAME] ** 2)).sqrt()
 
     report = json.loads(run("evaluate", "run", "data", "--json").out)
@@ -75,7 +76,7 @@ def test_predict_keeps_the_format(run, suffix):
 def test_a_format_without_fields_gives_a_vtu_file(run):
     run("train", "data", "--inputs", "boundary_distance", "--targets", "a", "--out", "shape", *TINY)
     pygno.write("part.off", pygno.from_cells(averaging(0).pos, averaging(0).cells()))
-    assert run("predict", "shape", "part.off", "--out", "out").out == "Saved out/part.vtu\n"
+    assert run("predict", "shape", "part.off", "--out", "out").out == SAVED.format("part")
     assert read("out/part.vtu").a_pred.shape == (49,)
 
 
@@ -88,7 +89,7 @@ def test_predict_names_the_file_of_a_warning_or_a_fault_and_does_the_rest(run):
     warning, error = result.err.splitlines()
     assert warning.startswith("pygno: warning: far.vtu: the mesh lies outside the trained domain")
     assert error.startswith("pygno: error: bare.vtu: data has no field 'a'")
-    assert (result.status, result.out) == (1, "Saved out/far.vtu\n")
+    assert (result.status, result.out) == (1, SAVED.format("far"))
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,8 @@ def test_nan_is_reported_with_its_file_before_training(run, tmp_path):
 
 def test_resume_goes_on_to_a_new_limit(run):
     result = run("train", "data", "--out", "run", *TRAIN, "--resume", "--max-steps", 5)
-    assert (result.status, result.err) == (0, "")
+    assert (result.status, result.err.count("\n")) == (0, 1)
+    assert "no better than a trivial baseline" in result.err
     assert "step 5: training error" in result.out
 
 
@@ -166,4 +168,4 @@ def test_a_warning_of_every_file_is_given_once(run, tmp_path):
         rows = (f"{x},{y},{1 + x}\n" for x, y in torch.rand(30, 2).tolist())
         (tmp_path / f"tables/{k}.csv").write_text("x,y,u\n" + "".join(rows))
     result = run("train", "tables", "--targets", "u", "--out", "o", *TINY)
-    assert (result.status, result.err.count("pygno: warning")) == (0, 1), result.err
+    assert (result.status, result.err.count(".csv")) == (0, 1), result.err

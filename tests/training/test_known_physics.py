@@ -198,7 +198,7 @@ def test_an_input_a_decade_below_its_trained_decades_draws_a_warning(tmp_path):
     for mesh, stiffness in zip(meshes, torch.logspace(0, 4, 9), strict=True):
         mesh.case_a = stiffness[None]
     model = train(meshes, tmp_path, validation=0)
-    with pytest.warns(UserWarning, match="'a' is 0.1, far outside"):
+    with pytest.warns(UserWarning, match="'a' is 0.1, outside"):
         model.predict(meshes[0], {"a": 0.1})
 
 

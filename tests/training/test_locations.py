@@ -122,7 +122,7 @@ def test_labels_are_learned_also_one_that_only_a_held_out_case_has(tmp_path):
         return plate(k).update({"case_material": material, "u": torch.full([25], level)})
 
     materials = ["steel", "brass"] * 4
-    materials[pygno.training.data.splitting.split(8, 0.25, 0)[1][0]] = "=cork"
+    materials[pygno.training.data.splitting.split(range(8), 0.25, 0)[1][0]] = "=cork"
     settings = {"validation": 0.25, "max_steps": 80, "batch_size": 7, "learning_rate": 0.02}
     train([*map(case, range(8), materials)], tmp_path, inputs="material", **settings)
     model = pygno.load_model(tmp_path)

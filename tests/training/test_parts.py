@@ -81,7 +81,7 @@ def test_each_draw_keeps_the_measure_of_each_part_and_all_together_keep_it_bette
     mesh = box("triangle", 40, grading=2, dtype=torch.float64)
     case = Case(mesh.update({"u": mesh.pos[:, 0]}))
     schema = Schema([], [case.describe("u", False)], 2, False)
-    draws = drawn(rounds_of(case, solved(case, schema), schema, 10**6, 0), [300], 50)
+    draws = drawn(rounds_of(case, solved(case, schema), schema, 10**6, 1), [300], 50)
     assert all(len(pos.unique(dim=0)) == 300 for pos in draws.pos)
     assert draws.weight.sum(1).tolist() == pytest.approx([1] * 50)
     centers = (draws.weight[..., None] * draws.pos).sum(1)
@@ -91,7 +91,7 @@ def test_each_draw_keeps_the_measure_of_each_part_and_all_together_keep_it_bette
 
 @given(st.integers(1, 50), st.floats(0, 0.99), st.integers(0, 9))
 def test_the_split_is_a_partition_with_a_sample_on_each_side(count, share, seed):
-    members, held = split(count, share, seed)
+    members, held = split(range(count), share, seed)
     assert sorted(members + held) == list(range(count))
     assert members
     assert bool(held) == (count > 1 and share > 0)

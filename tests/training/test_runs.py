@@ -39,9 +39,9 @@ def test_runs_of_version_1_give_what_they_gave_when_they_were_written(name):
     torch.testing.assert_close(pygno.load_model(STORED / name).predict(mesh).u_pred, mesh[name])
 
 
-@pytest.mark.parametrize("name", ["walls", "volume"])
-def test_runs_of_version_2_give_what_they_gave_when_they_were_written(name):
-    folder = STORED.with_name("version_2")
+@pytest.mark.parametrize(("version", "name"), [(2, "walls"), (2, "volume"), (3, "run")])
+def test_later_runs_give_what_they_gave_when_they_were_written(version, name):
+    folder = STORED.with_name(f"version_{version}")
     mesh = pygno.read(folder / "mesh.npz", dtype=torch.float64)
     found = pygno.load_model(folder / name).predict(mesh).u_pred
     torch.testing.assert_close(found, mesh[name], rtol=1e-5, atol=1e-5)
@@ -126,7 +126,7 @@ def test_weights_without_their_checkpoint_open_but_are_not_trained_anew(run):
     ("name", "change", "message"),
     [
         ("config.json", lambda b: b[:100], r"config\.json cannot be used"),
-        ("config.json", lambda b: b.replace(b'"version": 3', b'"version": 4'), "later pygno"),
+        ("config.json", lambda b: b.replace(b'"version": 4', b'"version": 5'), "later pygno"),
         ("config.json", lambda b: b.replace(b'"boundary"', b'"os.system"'), "model must be one"),
         ("config.json", lambda b: b.replace(b'"shape": []', b'"shape": [2]'), "do not fit"),
         ("config.json", lambda b: b.replace(b'"channels": 8', b'"channels": 9'), "size mismatch"),

@@ -31,7 +31,7 @@ def test_a_run_that_overfits_keeps_its_best_weights_and_resumes_from_its_last(
 ):
     monkeypatch.setattr(loop, "_LEAST_STEPS", 1)
     samples = [averaging(seed) for seed in range(8)]
-    held_out = [samples[k] for k in split(8, 0.5, 0)[1]]
+    held_out = [samples[k] for k in split(range(8), 0.5, 0)[1]]
     for data in held_out:  # The better the others are fitted, the worse these are.
         data.u = 3 - data.u
     model = train(samples, tmp_path, validation=0.5, max_steps=60)
@@ -39,7 +39,9 @@ def test_a_run_that_overfits_keeps_its_best_weights_and_resumes_from_its_last(
     errors = {row["step"]: row["validation"] for row in progress["history"]}
     assert errors[progress["best_step"]] < 0.9 * errors[60]
     for kept in (model, pygno.load_model(tmp_path)):
-        assert evaluate(kept, held_out).error == pytest.approx(errors[progress["best_step"]])
+        assert evaluate(kept, held_out).scores["u"].error == pytest.approx(
+            errors[progress["best_step"]]
+        )
 
     before = load_file(tmp_path / "model.safetensors")
     train(samples, tmp_path, validation=0.5, max_steps=61, resume=True)

@@ -32,9 +32,12 @@ def test_it_learns_from_mixed_meshes_and_carries_over_to_a_fine_graded_one(train
 def test_the_history_ends_at_the_limit_with_the_held_out_error(trained):
     model, folder = trained
     history = json.loads((folder / "history.json").read_text())["history"]
-    held_out = [SAMPLES[i] for i in splitting.split(24, 0.1, 0)[1]]
+    held_out = [SAMPLES[i] for i in splitting.split(range(24), 0.1, 0)[1]]
     assert history[-1]["step"] == 90
-    assert history[-1]["validation"] == pytest.approx(evaluate(model, held_out).error)
+    scores = evaluate(model, held_out).scores
+    assert history[-1]["validation"] == pytest.approx(scores["u"].error)
+    found = {score["name"]: score["error"] for score in history[-1]["scores"]}
+    assert found == {name: pytest.approx(score.error) for name, score in scores.items()}
     assert all(
         (folder / name).read_bytes()[1:4] == b"PNG" for name in ("loss.png", "prediction.png")
     )
@@ -194,7 +197,7 @@ def test_a_curriculum_grows_to_max_points_and_the_rate_falls_to_zero(tmp_path):
     seen = []
     watch = watching(
         lambda loop, _, batch: seen.append(
-            (batch[0].weight.count_nonzero(), loop.soap.param_groups[0]["lr"])
+            (batch[0].weight.count_nonzero(), loop.optimizer.param_groups[0]["lr"])
         )
     )
     settings = {"curriculum": True, "max_points": 32, "max_steps": 40, "learning_rate": 0.01}
@@ -209,7 +212,7 @@ def test_a_time_limit_ends_the_run_and_its_schedule(tmp_path, monkeypatch):
 
     rates = []
     monkeypatch.setattr(loop, "monotonic", lambda: 10.0 * len(rates))  # ten seconds a step
-    watch = watching(lambda loop, *_: rates.append(loop.soap.param_groups[0]["lr"]))
+    watch = watching(lambda loop, *_: rates.append(loop.optimizer.param_groups[0]["lr"]))
     train(SAMPLES[:4], tmp_path, max_steps=None, max_seconds=100, learning_rate=0.03, trainer=watch)
     assert len(rates) == 10
     assert rates[-1] == pytest.approx(0.03 * 10 / 30 * 0.1 / 0.8)
@@ -248,8 +251,8 @@ def test_unequal_time_steps_draw_warnings(tmp_path):
         train(series, tmp_path / "mixed", inputs=[], rollout=1, max_steps=1)
     model = train(series[:2], tmp_path / "even", inputs=[], rollout=1, max_steps=1)
     assert model.time_step == 2
-    with pytest.warns(UserWarning, match="sample 2: it has a time step of 3"):
-        evaluate(model, series)
+    with pytest.warns(UserWarning, match="sample 0: .*it has a time step of 3"):
+        evaluate(model, series[2:])
 
 
 def test_the_wall_of_a_far_field_is_trained_on(tmp_path):

@@ -1,6 +1,7 @@
 """The batch of each training step. It depends on the seed and the step, so a run can resume."""
 
 import random
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -36,8 +37,7 @@ class Batches(Dataset[tuple[Sample, float]]):
         self.store, self.pools, self.training = store, pools, training
         self.settings, self.rank, self.ranks = config.settings, rank, ranks
         self.counts = {k: counts_of(read_draw(store, pools[k], 0, 0, 1)) for k in training}
-        self.sizes = {index: sum(counts) for index, counts in self.counts.items()}
-        self.most_points = max(self.sizes.values())
+        self.most_points = max(map(sum, self.counts.values()))
         state = config.x.std[-channels(config.targets) :]
         self.noise = self.settings.noise * torch.tensor(state, dtype=torch.float64)
 
@@ -49,15 +49,21 @@ class Batches(Dataset[tuple[Sample, float]]):
         ]
         growth = _FIRST_POINTS ** max(0, 1 - 2 * done) if self.settings.curriculum else 1
         points = max(1, round(growth * self.most_points))
-        own = assign_to_ranks([min(points, self.sizes[i]) for i in chosen], self.ranks)[self.rank]
+        costs = [min(points, sum(self.counts[i])) for i in chosen]
+        own = assign_to_ranks(costs, self.ranks)[self.rank]
         # A rank without cases must still take part in the backward pass.
         streams = {k: random.Random(f"{seed} step {step} case {k}") for k in own or [0]}
         draws = [self._draw(chosen[k], points, stream) for k, stream in streams.items()]
         return collated(draws), len(own) / size
 
-    def whole(self, index: int) -> Sample:
-        """A held-out case."""
-        return Sample(*self.store.read(self.pools[index]))
+    def one_of_each(self, most: int) -> Iterator[Sample]:
+        """Batches with a draw of each of at most so many training cases, the same on every rank."""
+        cases, size = self.training[:most], self.settings.batch_size
+        for start in range(0, len(cases), size):
+            stream = random.Random(f"{self.settings.seed} from case {start}")
+            yield collated(
+                [self._draw(k, self.most_points, stream) for k in cases[start : start + size]]
+            )
 
     def spectra(self) -> Tensor:
         """Of the walls of each training case."""
@@ -70,7 +76,7 @@ class Batches(Dataset[tuple[Sample, float]]):
         sample = read_draw(
             self.store, pool, stream.randrange(draws), stream.randrange(times - span + 1), span
         )
-        if points < (size := self.sizes[index]):
+        if points < (size := sum(self.counts[index])):
             counts = [max(1, count * points // size) for count in self.counts[index]]
             sample = drawn_with_peaks(sample, counts, 1)
         if self.settings.noise:

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from pygno.mesh import patch, patch_names
 from pygno.mesh.attributes import key_of, pos_of
 from pygno.mesh.cells import cells_of, dim_of
 from pygno.mesh.nearest import SimplexTree
-from pygno.models.walls import Walls, walls_of
+from pygno.models.walls import Walls, at_corners, walls_of
 from pygno.nn import Interpolate
 from pygno.ops import ranks
 from pygno.quadrature import cell_centers
@@ -37,6 +37,9 @@ class Case:
     A name is looked up in ``overrides``, the mesh's fields, ``row``, the mesh's field data and its
     patches, in that order.
     """
+
+    is_surface = False  # whether it holds only the walls of the domain that it stands for
+    stands_for: Collection[str | None] = ()  # the patch that all of it is, if it is a body alone
 
     def __init__(
         self,
@@ -84,6 +87,20 @@ class Case:
         walls = walls_of(self.data)
         return walls and walls._replace(corners=walls.corners + self.origin)
 
+    def at_wall_corners(self, nodal: Tensor) -> Tensor:
+        """Values at the nodes, ``[n, c]``, at the corners of the walls."""
+        assert self.walls is not None
+        return at_corners(nodal, self.walls, self.data)
+
+    def patch_weights(self) -> dict[str, Tensor]:
+        """For each patch, the nodes' shares of its length or area, ``[n]``."""
+        zeros = torch.zeros_like(self.points(NODES)[1])
+        meshes = {name: self.mesh(name) for name in self._patch_names}
+        return {
+            name: zeros.index_add(0, mesh[NODE_NUMBER], mesh.quad_weight.double())
+            for name, mesh in meshes.items()
+        }
+
     def describe(self, name: str, is_input: bool) -> Field:
         """The field as this case has it. An input that it lacks may follow from its geometry."""
         computed = is_input and name in _COMPUTED and self._find(name) is None
@@ -99,7 +116,8 @@ class Case:
         return field.computed or self._find(field.name) is not None
 
     def label(self, name: str) -> str:
-        self._located(name)
+        if self._located(name) != CASE:
+            raise ValueError(f"{name!r} is a field, and not one value for the whole case.")
         value = self._case_value(name)
         return value if isinstance(value, str) else f"{float(value):g}"
 

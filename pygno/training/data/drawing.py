@@ -7,8 +7,8 @@ from torch import Tensor
 
 from pygno.training.data.case import Case
 from pygno.training.data.jitter import Jitter
-from pygno.training.data.sample import Sample, joined
-from pygno.training.data.schema import CASE, NODES, Schema, by_field
+from pygno.training.data.sample import Sample, by_target, joined
+from pygno.training.data.schema import CASE, NODES, Schema
 from pygno.transforms.sampling import chances
 
 # The fraction of the nodes in a round that leave their places.
@@ -24,8 +24,8 @@ def drawn(sample: Sample, points: Sequence[int], draws: int) -> Sample:
 
 def drawn_with_peaks(sample: Sample, points: Sequence[int], draws: int) -> Sample:
     """:func:`drawn`, with each row ending in the sample's peaks: its points without importance."""
-    index = (sample.importance[0] == 0).nonzero().T.expand(draws, -1)
-    return joined([drawn(sample, points, draws), sample.take(index, torch.zeros_like(index))])
+    (peaks,) = (sample.importance[0] == 0).nonzero(as_tuple=True)
+    return joined([drawn(sample, points, draws), _without_weight(sample, peaks, draws)])
 
 
 def counts_of(sample: Sample) -> list[int]:
@@ -34,21 +34,30 @@ def counts_of(sample: Sample) -> list[int]:
 
 
 def rounds_of(case: Case, sample: Sample, schema: Schema, points: int, rounds: int) -> Sample:
-    """Passes over a whole case along a space-filling curve, with nodes moved anew in each.
-
-    With no rounds there is one pass, and nothing is moved.
-    """
-    counts = [points] * len(schema.locations)
-    index, factor = _chosen(sample, counts, max(rounds, 1), in_order=False)
+    """Passes over a whole case along a space-filling curve, with nodes moved anew in each."""
+    index, factor = _chosen(sample, [points] * len(schema.locations), rounds, in_order=False)
     taken = sample.take(index, factor)
     for number, location in enumerate(schema.locations):
-        if rounds and location.support == "nodes":
+        if location.support == "nodes":
             (own,) = (sample.location[0] == number).nonzero(as_tuple=True)
             moves = (taken.location == number) & (torch.rand(index.shape) < _JITTERED)
             values = [part[0, own] for part in (sample.pos, sample.x, sample.y)]
             moved = Jitter(case.mesh(location.patch))(index[moves] - own[0], *values)
             taken.pos[moves], taken.x[moves], taken.y[moves] = moved
-    return taken
+    return joined([taken, _without_weight(sample, _peaks(sample, schema), rounds)])
+
+
+def one_pass(sample: Sample, schema: Schema, points: int) -> tuple[Tensor, Tensor]:
+    """For ``Sample.take``: at most so many points of each location, followed by the peaks."""
+    index, factor = _chosen(sample, [points] * len(schema.locations), 1, in_order=False)
+    peaks = _peaks(sample, schema)[None]
+    return torch.cat([index, peaks], 1), torch.cat([factor, torch.zeros_like(peaks)], 1)
+
+
+def systematic(size: Tensor, count: int) -> Tensor:
+    """``count`` indices, which repeat in proportion to ``size``."""
+    marks = (torch.arange(count, dtype=size.dtype) + 0.5) / count
+    return torch.searchsorted(size.cumsum(0) / size.sum(), marks).clamp(max=len(size) - 1)
 
 
 def favouring_walls(case: Case, sample: Sample, schema: Schema) -> Sample:
@@ -60,20 +69,25 @@ def favouring_walls(case: Case, sample: Sample, schema: Schema) -> Sample:
     return sample._replace(importance=sample.importance * factor)
 
 
-def peaks_of(sample: Sample, schema: Schema, rows: int) -> Sample:
-    """The points where each field is largest, and where furthest from its mean, without weight.
+def _peaks(sample: Sample, schema: Schema) -> Tensor:
+    """The points where each field is largest, and where furthest from its mean.
 
     A draw would seldom hit a peak, and the loss must see it in every step.
     """
     indices = [torch.zeros(0, dtype=torch.long)]
-    for field, values in zip(schema.targets, by_field(sample.y[0], schema.targets), strict=True):
+    for field, (is_own, values) in zip(
+        schema.targets, by_target(sample, schema, sample.y), strict=True
+    ):
         if field.location != CASE and not schema.is_series:
-            is_own = sample.location[0] == schema.locations.index(field.location)
-            (own,) = (is_own & (sample.importance[0] > 0)).nonzero(as_tuple=True)
-            for f in (values[own, 0], values[own, 0] - values[own, 0].mean(0)):
+            counts = sample.importance[0, is_own] > 0
+            own, values = is_own.nonzero()[counts, 0], values[counts, 0]
+            for f in (values, values - values.mean(0)):
                 indices.append(own[f.norm(dim=1).topk(min(_PEAK_POINTS, len(own))).indices])
-    index = torch.cat(indices).expand(rows, -1)
-    return sample.take(index, torch.zeros_like(index))
+    return torch.cat(indices)
+
+
+def _without_weight(sample: Sample, index: Tensor, rows: int) -> Sample:
+    return sample.take(index.expand(rows, -1), torch.zeros(rows, len(index)))
 
 
 def _chosen(
@@ -86,13 +100,13 @@ def _chosen(
         (own,) = is_own.nonzero(as_tuple=True)
         if not in_order:
             own = own[_space_filling_order(sample.pos[0, own])]
-        index, factor = _systematic(sample.importance[0, own], count, draws)
+        index, factor = _by_chance(sample.importance[0, own], count, draws)
         indices.append(own[index])
         factors.append(factor)
     return torch.cat(indices, 1), torch.cat(factors, 1)
 
 
-def _systematic(size: Tensor, count: int, draws: int) -> tuple[Tensor, Tensor]:
+def _by_chance(size: Tensor, count: int, draws: int) -> tuple[Tensor, Tensor]:
     """Equally spaced marks along the summed chances. The draws' marks lie between one another."""
     if len(size) <= count:
         return torch.arange(len(size)).expand(draws, -1), size.new_ones(draws, len(size))

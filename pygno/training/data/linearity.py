@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pygno.models.gaussian_process import MOST_CASES, gaussian_kernel, leave_one_out_errors
-from pygno.training.data.sample import Sample
-from pygno.training.data.schema import Schema, by_field
+from pygno.training.data.sample import Sample, by_target
+from pygno.training.data.schema import Schema
 
 _TOLERANCE = 0.02  # the relative misfit that a solver's own errors may explain
 # A curved fit must be this many times better. With few cases, one of many may do well by luck.
@@ -36,10 +36,9 @@ class Summary(NamedTuple):
 
 
 def summary_of(name: str, sample: Sample, schema: Schema) -> Summary:
-    def moments(values: Tensor, location: int) -> tuple[Tensor, Tensor, Tensor]:
+    def moments(own: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The means times 1 and each standardised coordinate; the rms; the centre and spread."""
-        own = sample.location[0] == location
-        values, pos, weight = values[own], sample.pos[0, own], sample.weight[0, own]
+        pos, weight = sample.pos[0, own], sample.weight[0, own]
         weight = weight / weight.sum()
         center = weight @ pos
         spread = (weight @ (pos - center).square()).sqrt()
@@ -51,14 +50,10 @@ def summary_of(name: str, sample: Sample, schema: Schema) -> Summary:
             torch.cat([center, spread]),
         )
 
-    inputs, _, shape = moments(sample.x[0, :, 0], 0)
+    is_source = sample.location[0] == 0
+    inputs, _, shape = moments(is_source, sample.x[0, is_source, 0])
     others = [k for k in range(inputs.shape[1]) if k not in schema.linear_columns]
-    targets = [
-        moments(values, schema.locations.index(field.location))
-        for field, values in zip(
-            schema.targets, by_field(sample.y[0, :, 0], schema.targets), strict=True
-        )
-    ]
+    targets = [moments(*target) for target in by_target(sample, schema, sample.y[:, :, 0])]
     # A constant's first moments are rounding, which standardising would blow up.
     varying = inputs[:, others].where(inputs[:, others].abs() > 1e-9 * inputs[0, others].abs(), 0)
     return Summary(

@@ -30,7 +30,7 @@ def write_pools(
         report(done / len(reading.cases), "Preparing")
         sample = Sample(*rounds.read(stored.rounds))
         if network.reads_walls:
-            *walls, x = rounds.read(stored.walls)
+            *walls, x, _ = rounds.read(stored.walls)
             sample = network.with_walls(sample, Walls(*walls), x)
         written[index] = pools.write(sample if index in reading.held_out else _pool(sample, points))
     return written

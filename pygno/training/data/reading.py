@@ -5,16 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
-
-from pygno.models.walls import at_corners
 from pygno.training.data.case import Case
-from pygno.training.data.drawing import favouring_walls, peaks_of, rounds_of
-from pygno.training.data.sample import joined, solved
-from pygno.training.data.schema import CASE, NODES, Schema
-from pygno.training.data.splitting import split
+from pygno.training.data.description import Description, describe
+from pygno.training.data.drawing import favouring_walls, one_pass, rounds_of
+from pygno.training.data.sample import regions_of, solved
+from pygno.training.data.schema import CASE, NODES, Schema, channels
+from pygno.training.data.splitting import Split
 from pygno.training.data.store import Entry, Store
-from pygno.training.data.study import Solid, Study, raise_faults
+from pygno.training.data.study import Solid, raise_faults
+from pygno.training.data.surface import body_faces
 from pygno.training.data.survey import Survey, Surveyor
 
 Report = Callable[[float, str], None]
@@ -43,15 +42,21 @@ class Request(NamedTuple):
     power: float
     points: int
     reads_walls: bool
-    validation: float
-    seed: int
 
 
 class StoredCase(NamedTuple):
-    """A ``Sample`` of the case's rounds; and its ``Walls``, with the inputs at their corners."""
+    """What is kept of a case.
+
+    Attributes:
+        rounds: A ``Sample``.
+        walls: Its ``Walls``, the inputs at their corners, and which faces are the body's.
+        regions: If it is held out, the weights by which it is scored.
+    """
 
     rounds: list[Entry]
     walls: list[Entry]
+    regions: dict[str | None, Entry]
+    description: Description
 
 
 @dataclass(frozen=True)
@@ -65,53 +70,56 @@ class Reading:
     example: tuple[int, Case]
 
 
-def read_study(study: Study, request: Request, store: Store, report: Report) -> Reading:
+def read_study(split: Split, request: Request, store: Store, report: Report) -> Reading:
     """Raises one error for all faulty cases. Cases are flattened only if all of them can be."""
     dim = request.schema.dim if request.schema else None
     try:
-        return _read(study, request, dim, store, report)
+        return _read(split, request, dim, store, report)
     except Solid:
-        return _read(study, request, 3, store, report)
+        return _read(split, request, 3, store, report)
 
 
-def _read(study: Study, request: Request, dim: int | None, store: Store, report: Report) -> Reading:
-    training, held_out = split(len(study), request.validation, request.seed)
+def _read(split: Split, request: Request, dim: int | None, store: Store, report: Report) -> Reading:
+    training, held_out, count = [*split.training], [*split.held_out], len(split.cases)
     surveyor, example = None, None
     cases: dict[int, StoredCase] = {}
     faults: dict[int, str] = {}
     labels: set[tuple[str, str]] = set()
     may_be_solid, opened = False, 0
     for done, index in enumerate([*training, *held_out]):
-        report(done / len(study), "Reading")
+        report(done / count, "Reading")
+        study, place = split.cases[index]
         try:
-            with study.opened(index, request.inputs + request.targets, dim) as case:
+            with study.opened(place, request.inputs + request.targets, dim) as case:
                 opened += 1
                 if surveyor is None:
                     schema = request.schema or _described(case, request)
                     surveyor = Surveyor(schema, len(training), request.reads_walls)
                     may_be_solid, dim = dim is None and study.has_flattened, schema.dim
                 # A label must be trained on, or the model would answer for it at random.
-                if _learn_labels(case, surveyor.schema, labels) and index in held_out:
+                if (new := _learn_labels(case, surveyor.schema, labels)) and index in held_out:
+                    if split.is_fixed:
+                        raise ValueError(f"it is held out, and no training case has {new}.")
                     held_out.remove(index)
                     training.append(index)
-                name, is_held_out = study.names[index], index in held_out
+                name, is_held_out = split.name(index), index in held_out
                 cases[index] = _stored(case, name, is_held_out, surveyor, request, store)
         except ValueError as error:
             if isinstance(error, Solid) and may_be_solid:
                 raise
             faults[index] = str(error)
-            if surveyor is None and opened == min(_TRIES, len(study)):  # most likely a typo
+            if surveyor is None and opened == min(_TRIES, count):  # most likely a typo
                 tried = f" All {len(faults)} cases that were tried are faulty." * (len(faults) > 1)
                 raise ValueError(faults[min(faults)] + tried) from error
         else:
             if example is None or held_out[:1] == [index]:
                 example = index, case
     advice = ""
-    if cases and 2 * len(faults) > len(study):
+    if cases and 2 * len(faults) > count:
         advice = (
-            f" They are compared with {study.names[next(iter(cases))]}, which may be the odd one."
+            f" They are compared with {split.name(next(iter(cases)))}, which may be the odd one."
         )
-    raise_faults([faults[index] for index in sorted(faults)], len(study), advice)
+    raise_faults([faults[index] for index in sorted(faults)], count, advice)
     assert surveyor is not None
     assert example is not None
     return Reading(surveyor.survey(), cases, training, held_out, example)
@@ -136,15 +144,16 @@ def _described(case: Case, request: Request) -> Schema:
     return Schema(inputs, targets, case.dim, case.is_series)
 
 
-def _learn_labels(case: Case, schema: Schema, seen: set[tuple[str, str]]) -> bool:
-    """Adds the case's labels to their fields. Tells whether any is the first of its kind."""
-    count = len(seen)
+def _learn_labels(case: Case, schema: Schema, seen: set[tuple[str, str]]) -> str:
+    """Adds the case's labels to their fields, and names those that are the first of their kind."""
+    new = []
     for field in schema.inputs:
         if field.labels is not None:
             label = case.label(field.name)
+            new += [f"the {field.name} {label!r}"] * ((field.name, label) not in seen)
             seen.add((field.name, label))
             field.labels.extend({label} - {*field.labels})
-    return len(seen) > count
+    return " and ".join(new)
 
 
 def _stored(
@@ -157,15 +166,24 @@ def _stored(
     surveyor.add(case, sample, name, is_held_out)
     if surveyor.reads_walls:
         sample = favouring_walls(case, sample, schema)
+    regions = {}
     if is_held_out:
-        rounds = rounds_of(case, sample, schema, POOL, 0)
+        index, factor = one_pass(sample, schema, POOL)
+        rounds = sample.take(index, factor)
+        # The peaks have no weight, but must count as points of the case.
+        counted = factor[0].clamp(min=1e-30)
+        regions = {k: weight[index[0]] * counted for k, weight in regions_of(case, schema).items()}
     else:
         moves = any(location.support == "nodes" for location in schema.locations[:1])
         count = min(_MOST_ROUNDS, POOL // sample.pos.shape[1]) if moves else 1
         rounds = rounds_of(case, sample, schema, max(_MOST_POINTS, request.points), max(count, 1))
-    rounds = joined([rounds, peaks_of(sample, schema, len(rounds.pos))])
-    walls: list[torch.Tensor] = []
+    nodal, walls = case.columns(schema.reads, NODES), []
     if surveyor.reads_walls and case.walls is not None:
-        nodal = case.columns(schema.inputs, NODES)[:, 0]
-        walls = [*case.walls, at_corners(nodal, case.walls, case.data)]
-    return StoredCase(store.write(rounds), store.write(walls))
+        inputs = case.at_wall_corners(nodal[:, 0, : channels(schema.inputs)])
+        walls = [*case.walls, inputs, body_faces(case, schema)]
+    return StoredCase(
+        store.write(rounds),
+        store.write(walls),
+        dict(zip(regions, store.write(regions.values()), strict=True)),
+        describe(*case.points(NODES), nodal),
+    )

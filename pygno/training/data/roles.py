@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from pygno.models.walls import Walls
 from pygno.ops import ranks
 from pygno.training.data.case import Case
 from pygno.training.data.schema import NODES, Field, Role, by_field, channels
@@ -16,7 +15,7 @@ def roles_of(case: Case, field: Field, nodal: Tensor) -> set[Role]:
     if _is_constant(present.flatten(0, 1)):
         roles |= {"parameter", "linear"}
     walls = case.walls if _is_constant(present.transpose(0, 1)) else None
-    if walls is not None and (field.patch is not None or _marks_walls(nodal[:, 0], walls)):
+    if walls is not None and (field.patch is not None or _marks_walls(nodal[:, 0], case)):
         roles.add("wall")
     return roles
 
@@ -44,14 +43,15 @@ def _is_constant(values: Tensor) -> bool:
     return bool((most - least <= 1e-12 * most.abs()).all())
 
 
-def _marks_walls(values: Tensor, walls: Walls) -> bool:
+def _marks_walls(values: Tensor, case: Case) -> bool:
     """Whether the values are zero but on whole faces of a solid's or a planar mesh's boundary.
 
     A point load is not, and an integral over the walls would miss it.
     """
-    _, corners, dim = walls.corners.shape
+    assert case.walls is not None
+    (_, corners, dim), faces = case.walls.corners.shape, case.walls.nodes
     is_marked = (values != 0).any(1)
     on_faces = torch.zeros_like(is_marked)
-    on_faces[walls.nodes[is_marked[walls.nodes].all(1)]] = True
-    has_inside = len(walls.nodes.unique()) < len(values)
+    on_faces[faces[is_marked[faces].all(1)]] = True
+    has_inside = case.is_surface or len(faces.unique()) < len(values)
     return corners == dim and has_inside and torch.equal(on_faces, is_marked)

@@ -1,6 +1,6 @@
 """Cases as dense tensors, with the points of all their locations end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from pygno.training.data.case import Case
-from pygno.training.data.schema import Location, Schema
+from pygno.training.data.schema import CASE, Location, Schema, by_field
 
 PADDING = -1
 
@@ -44,6 +44,9 @@ class Sample(NamedTuple):
     def rows(self, index: slice) -> "Sample":
         return Sample(*(part[index] for part in self))
 
+    def points(self, index: slice) -> "Sample":
+        return Sample._make([*(part[:, index] for part in self[:-1]), self.spectrum])
+
     def take(self, index: Tensor, factor: Tensor) -> "Sample":
         """From one row, a row for each of ``index``. Weights grow by ``factor``."""
         at_points = [part[0][index] for part in self[:-1]]
@@ -63,6 +66,25 @@ def solved(case: Case, schema: Schema, power: float = 1.0) -> Sample:
     parts = [_solved_at(case, schema, location) for location in schema.locations]
     sample = joined(parts)
     return sample._replace(importance=sample.weight**power)
+
+
+def regions_of(case: Case, schema: Schema) -> dict[str | None, Tensor]:
+    """Weights for the points of :func:`solved`, by which its errors are measured.
+
+    Under None each point counts alike. Under a patch's name, the nodes on it and the cells at it
+    count by its length or area.
+    """
+    counts = [(case.points(location)[1] > 0).double() for location in schema.locations]
+    regions: dict[str | None, Tensor] = {None: torch.cat(counts)}
+    is_domain = [at.patch is None and at != CASE for at in schema.locations]
+    if any(is_domain[schema.locations.index(field.location)] for field in schema.targets):
+        for name, nodal in case.patch_weights().items():
+            shares = [
+                case.from_nodes(nodal[:, None, None], at).flatten() for at in schema.locations
+            ]
+            parts = zip(shares, counts, is_domain, strict=True)
+            regions[name] = torch.cat([share * count * flag for share, count, flag in parts])
+    return regions
 
 
 def joined(parts: Sequence[Sample]) -> Sample:
@@ -89,6 +111,19 @@ def on_targets(sample: Sample, schema: Schema) -> Tensor:
     locations = schema.locations
     own = [locations.index(field.location) for field in schema.targets]
     return sample.location[..., None] == sample.location.new_tensor(own)
+
+
+def on_channels(sample: Sample, schema: Schema) -> Tensor:
+    """:func:`on_targets`, for each of their channels."""
+    owner = [k for k, field in enumerate(schema.targets) for _ in range(field.channels)]
+    return on_targets(sample, schema)[..., owner]
+
+
+def by_target(sample: Sample, schema: Schema, values: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each target of one case: the mask of its points, and its part of ``values`` there."""
+    is_own = on_targets(sample, schema)[0].unbind(1)
+    for own, part in zip(is_own, by_field(values[0], schema.targets), strict=True):
+        yield own, part[own]
 
 
 def _solved_at(case: Case, schema: Schema, location: Location) -> Sample:

@@ -52,6 +52,11 @@ class Field:
         return Location(self.support, self.patch)
 
     @property
+    def in_domain(self) -> bool:
+        """Whether it lies on the nodes or cells of the whole domain."""
+        return self.support != "case" and self.patch is None
+
+    @property
     def own_name(self) -> str:
         """The name on its mesh: ``p`` for ``wall/p``."""
         return self.name if self.patch is None else self.name.removeprefix(f"{self.patch}/")

@@ -5,7 +5,7 @@ import copy
 import glob
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from pygno.io.case_table import Table, read_table
 from pygno.io.openfoam import has_run
 from pygno.mesh import Flattened, NotPlanar, flatten
 from pygno.mesh.attributes import key_of, pos_of
+from pygno.mesh.bands import flatten_band
+from pygno.mesh.cells import dim_of
 from pygno.models.call import check_place
 from pygno.training.data.case import Case, MissingField
 
@@ -50,7 +52,9 @@ class Study:
                 f"data must be a folder, a data set or a list of Data, not {type(source).__name__}."
             )
         if isinstance(source, MeshFolder):
-            source = source[[k for k, path in enumerate(source.paths) if not is_table(path, table)]]
+            source = source[
+                [k for k, path in enumerate(source.paths) if not is_same_file(path, table)]
+            ]
         if len(source) == 0:
             raise ValueError("data holds no samples.")
         self.dataset, self.is_series = source, is_series
@@ -88,6 +92,21 @@ class Study:
                 data, self.has_flattened = flat.mesh, True
             yield Case(data, row_of(self.table, self.keys[index], names), None, self.is_series)
 
+    def column(self, name: str) -> list[Hashable]:
+        """Each case's value in a column of the table, or else in its field data."""
+        if self.table is not None and name in self.table.columns:
+            return [self.table.value(key, name) for key in self.keys]
+        values: list[Hashable] = []
+        for index in range(len(self)):
+            with self.opened(index, [name], None) as case:
+                values.append(case.label(name))
+        return values
+
+    def identities(self) -> set[Hashable]:
+        """Equal for the same file, and for the same object in a list."""
+        is_list = isinstance(self.dataset, list | tuple)
+        return {*map(id, self.dataset)} if is_list else {path.resolve() for path in self.paths}
+
     def _read(self, index: int) -> Data:
         """A warning that file after file would give is passed on once."""
         with warnings.catch_warnings(record=True, action="always") as caught:
@@ -111,6 +130,8 @@ def flattened(data: Data, names: Sequence[str], dim: int | None) -> Flattened | 
     if (own, dim or 2) != (3, 2):
         raise ValueError(f"it has {own} coordinates, and not {dim}.")
     try:
+        if dim == 2 and dim_of(data) == 2:
+            return flatten_band(data)
         return flatten(data, [name for name in _own_names(names) if _is_point_field(data, name)])
     except NotPlanar as error:
         if dim is None:
@@ -133,9 +154,9 @@ def case_name(path: Path, folder: Path) -> str:
     return (relative if path.is_dir() else relative.with_suffix("")).as_posix()
 
 
-def is_table(path: Path, table: str | os.PathLike[str] | None) -> bool:
+def is_same_file(path: Path, other: str | os.PathLike[str] | None) -> bool:
     """Among clouds in CSV files, nothing else tells the table from a case."""
-    return table is not None and path.resolve() == Path(table).resolve()
+    return other is not None and path.resolve() == Path(other).resolve()
 
 
 def find_table(table: str | os.PathLike[str] | None, folder: Path | None) -> Table | None:

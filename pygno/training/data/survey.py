@@ -12,15 +12,16 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pygno.calculus.integrals import Measure
+from pygno.losses.standardizer import moments, pooled
 from pygno.mesh.cells import dim_of
 from pygno.models.walls import Walls
 from pygno.quadrature.coarsening import coarsen
 from pygno.training.config import Domain, Link, Statistics
 from pygno.training.data.case import Case
-from pygno.training.data.drawing import drawn
+from pygno.training.data.drawing import drawn, systematic
 from pygno.training.data.linearity import Summary, check_linearity, summary_of
 from pygno.training.data.roles import narrowest, roles_of
-from pygno.training.data.sample import Sample
+from pygno.training.data.sample import Sample, by_target
 from pygno.training.data.schema import NODES, Field, Role, Schema, by_field
 from pygno.training.links import Sizes, choose_links, sizes_of
 
@@ -41,6 +42,8 @@ class Survey:
         grading: How many times finer the finest tenth of the nodes is than most of the domain.
         body: The corners of the box around the bodies, if they are small beside the domain.
         wall_spacing: That of the nodes at the walls, or None if the walls are not read.
+        peaks: The mean of each target's greatest magnitude in a case.
+        fingerprint: Numbers that change if any case does.
     """
 
     schema: Schema
@@ -53,6 +56,8 @@ class Survey:
     grading: float
     body: list[list[float]] | None
     wall_spacing: float | None
+    peaks: list[float | None]
+    fingerprint: list[float]
 
 
 class _Row(NamedTuple):
@@ -61,6 +66,7 @@ class _Row(NamedTuple):
     box: Tensor
     measure: Tensor
     spacing: Tensor
+    peaks: Tensor
 
 
 class Surveyor:
@@ -74,6 +80,7 @@ class Surveyor:
             {"linear"} if field.role == "linear" else set(any_role) for field in schema.inputs
         ]
         self._rows: list[_Row] = []
+        self._held_out: list[Tensor] = []
         self._sizes: list[list[Sizes]] = [[] for _ in schema.targets]
         self._summaries: list[Summary] = []
         self._shapes: list[tuple[Tensor, Tensor]] = []
@@ -101,15 +108,18 @@ class Surveyor:
         self._cloud = self._cloud or (None if cell_dim else name)
         self.reads_walls = self.reads_walls and case.walls is not None
         if is_held_out:
+            self._held_out.append(
+                torch.stack([part.abs().mean() for part in (sample.pos, sample.y)])
+            )
             return
         if len(self._rows) % self._stride == 0:
             sources = drawn(sample, [_SHAPE_POINTS], 1)
             self._shapes.append((sources.pos[0], sources.weight[0]))
         self._rows.append(_row(case, sample, self.schema))
-        targets = by_field(sample.y[0], self.schema.targets)
-        for sizes, field, values in zip(self._sizes, self.schema.targets, targets, strict=True):
-            own = sample.location[0] == self.schema.locations.index(field.location)
-            sizes.append(sizes_of(values[own], sample.importance[0, own]))
+        for sizes, (own, values) in zip(
+            self._sizes, by_target(sample, self.schema, sample.y), strict=True
+        ):
+            sizes.append(sizes_of(values, sample.importance[0, own]))
         if self.reads_walls and case.walls is not None:
             self._bodies.append(_body(case.walls))
             gaps = torch.tensor([_face_sizes(case.walls).quantile(0.1), self._rows[-1].spacing[1]])
@@ -124,7 +134,7 @@ class Surveyor:
             )
         if self._summaries:
             check_linearity(self._summaries, self.schema)
-        x_moments, y_moments, box, measure, spacings = map(
+        x_moments, y_moments, box, measure, spacings, peaks = map(
             torch.stack, zip(*self._rows, strict=True)
         )
         low, high = box[:, 0].amin(0), box[:, 1].amax(0)
@@ -147,6 +157,8 @@ class Surveyor:
             body = torch.stack(torch.cat(bodies).aminmax(dim=0)).tolist()
         x, y = _pooled(x_moments), _pooled(y_moments)
         schema = dataclasses.replace(self.schema, inputs=self._inputs(x))
+        held_out = torch.stack(self._held_out).sum(0).tolist() if self._held_out else []
+        numbers = x.mean, x.std, y.mean, y.std, domain.measure, domain.low, held_out
         return Survey(
             schema,
             len(self._rows),
@@ -158,6 +170,8 @@ class Surveyor:
             max(1.0, wide / fine) if fine else 1.0,
             body,
             statistics.median(self._wall_spacings or [cell]) if self.reads_walls else None,
+            peaks.mean(0).tolist(),
+            [number for row in numbers for number in row],
         )
 
     def _inputs(self, x: Statistics) -> list[Field]:
@@ -196,9 +210,8 @@ def spacing(pos: Tensor, quad_weight: Tensor) -> tuple[float, float]:
     the gap to the next row.
     """
     pos, weight = pos[quad_weight > 0].detach().cpu(), quad_weight[quad_weight > 0].detach().cpu()
-    marks = (torch.arange(_PROBES, dtype=torch.float64) + 0.5) / _PROBES
-    by_weight = torch.searchsorted((weight.double() / weight.sum()).cumsum(0), marks)
-    probes = torch.stack([by_weight, (marks * len(pos)).long()]).clamp(max=len(pos) - 1)
+    sizes = weight.double(), torch.ones_like(weight, dtype=torch.float64)
+    probes = torch.stack([systematic(size, _PROBES) for size in sizes])
     tree = KDTree(pos.numpy(), balanced_tree=False, compact_nodes=False)
     distance, _ = tree.query(pos[probes].numpy(), [min(2 * pos.shape[1] + 1, len(pos))])
     wide, fine = torch.from_numpy(distance)
@@ -219,40 +232,33 @@ def _time_step(steps: dict[float, str]) -> float | None:
 
 
 def _row(case: Case, sample: Sample, schema: Schema) -> _Row:
-    def moments(values: Tensor, location: int) -> Tensor:
-        own = sample.location[0] == location
-        return _moments(values[own], sample.importance[0, own])
-
-    x, y = sample.x[0], sample.y[0]
+    x, y, importance, is_source = sample.x, sample.y, sample.importance[0], sample.location[0] == 0
     if schema.is_series:
-        x, y = torch.cat([x, y], -1), y.diff(dim=1)
-    targets = zip(by_field(y, schema.targets), schema.targets, strict=True)
+        x, y = torch.cat([x, y], -1), y.diff(dim=2)
+    targets = list(by_target(sample, schema, y))
     pos, weight = (part.detach() for part in case.points(NODES))
     return _Row(
-        moments(x, 0),
-        torch.cat([moments(part, schema.locations.index(f.location)) for part, f in targets], 1),
+        _moments(x[0, is_source], importance[is_source]),
+        torch.cat([_moments(values, importance[own]) for own, values in targets], 1),
         torch.stack(pos[weight > 0].aminmax(dim=0)),
         weight.sum(),
         torch.tensor(spacing(pos, weight), dtype=torch.float64),
+        torch.stack([values.norm(dim=2).max() for _, values in targets]),
     )
 
 
 def _moments(values: Tensor, quad_weight: Tensor) -> Tensor:
     """The mean, variance, least and greatest of each channel over space and time, ``[4, c]``."""
-    measure, f = Measure(quad_weight, None), values.transpose(0, 1)
-    mean = measure.mean(f).mean((0, 1))
-    variance = measure.mean((f - mean).square()).mean((0, 1))
+    at_each_time = moments(values.transpose(0, 1), Measure(quad_weight, None))
+    mean, std = pooled(*(part[:, 0] for part in at_each_time))
     present = values[quad_weight > 0]
-    return torch.stack([mean, variance, present.amin((0, 1)), present.amax((0, 1))])
+    return torch.stack([mean, std.square(), present.amin((0, 1)), present.amax((0, 1))])
 
 
-def _pooled(moments: Tensor) -> Statistics:
+def _pooled(rows: Tensor) -> Statistics:
     """Each case counts once."""
-    means, variances, least, most = moments.unbind(1)
-    mean, least, most = means.mean(0), least.amin(0), most.amax(0)
-    # Averaging a constant cell field leaves rounding, which standardising would blow up.
-    varies = most - least > 1e-12 * mean.abs()
-    std = (variances + (means - mean).square()).mean(0).sqrt() * varies
+    means, variances, least, most = rows.unbind(1)
+    (mean, std), least, most = pooled(means, variances), least.amin(0), most.amax(0)
     return Statistics(*(row.tolist() for row in (mean.clamp(least, most), std, least, most)))
 
 

@@ -1,19 +1,25 @@
 """A surrogate's errors on solved cases."""
 
+import contextlib
 import math
 import os
 import statistics
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pygno.training.config import Config
-from pygno.training.data.sample import Sample, on_targets, solved
-from pygno.training.data.schema import CASE, NODES, Field
+from pygno.training.data.case import Case
+from pygno.training.data.sample import Sample, by_target, regions_of
+from pygno.training.data.schema import CASE, by_field
 from pygno.training.data.study import Source, Study, raise_faults
+from pygno.training.evaluation.scores import Score, entries_of, finite, mean_of, scores_of
+from pygno.training.predictor import Predictor
 from pygno.training.surrogate import Surrogate
 
 Errors = list[float | None]
@@ -21,43 +27,48 @@ Errors = list[float | None]
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Relative L2 errors, by the weights of each target's own location.
-
-    The error of a target of the whole case, such as lift, is relative to its root mean square over
-    the training cases, and its centred error to its standard deviation there.
+    """A model's errors on some solved cases.
 
     Attributes:
         names: Of the samples: their files, or their numbers.
-        errors: For each target, that of each sample. It is None where the truth is zero
-            everywhere, and infinite where the prediction is not finite.
-        centered_errors: The same, relative to the truth less its mean over the sample. These tell
-            more of a target with a large mean, such as an absolute pressure.
+        errors: For each target, the relative L2 error of each sample, by the quadrature weights of
+            its location. It is None where the truth is zero everywhere, and infinite where the
+            prediction is not finite. That of a number, such as lift, is relative to its root mean
+            square over the training cases.
+        centered_errors: The same, relative to the truth less its mean over the sample, or to the
+            number's deviation over the training cases.
+        scores: By name, what to judge the model by: each field in the domain and on each patch,
+            each peak and each number. A far field flatters ``errors``, but not these.
+        novelty: Of each sample. Above 1, it is unlike the training cases.
     """
 
     names: list[str]
     errors: dict[str, Errors]
     centered_errors: dict[str, Errors]
+    scores: dict[str, Score]
+    novelty: list[float]
 
     @property
     def error(self) -> float | None:
-        """The mean over the samples and the targets."""
-        known = [error for row in self.errors.values() for error in row if error is not None]
-        return statistics.fmean(known) if known else None
+        """The mean of ``errors`` over the samples and the targets."""
+        return mean_of([error for row in self.errors.values() for error in row])
 
     def to_dict(self) -> dict[str, Any]:
         """For strict JSON, in which an infinite error is the largest float."""
         kinds = {"relative_l2": self.errors, "centered_l2": self.centered_errors}
+        each = kinds | {"scores": {name: score.errors for name, score in self.scores.items()}}
         return {
             "format": "pygno.evaluation",
             "version": 1,
-            "mean_relative_l2": _finite(self.error),
+            "mean_relative_l2": finite(self.error),
             "targets": {
                 target: {kind: _summary(errors[target]) for kind, errors in kinds.items()}
                 for target in self.errors
             },
+            "scores": [score.summary() for score in self.scores.values()],
             "samples": [
-                {"name": name}
-                | {kind: {t: _finite(e[t][i]) for t in e} for kind, e in kinds.items()}
+                {"name": name, "novelty": self.novelty[i]}
+                | {kind: {t: finite(e[t][i]) for t in e} for kind, e in each.items()}
                 for i, name in enumerate(self.names)
             ],
         }
@@ -65,87 +76,96 @@ class Evaluation:
 
 @torch.no_grad()
 def evaluate(
-    model: Surrogate, data: Source, *, table: str | os.PathLike[str] | None = None
+    model: Surrogate,
+    data: Source,
+    *,
+    table: str | os.PathLike[str] | None = None,
+    report: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """The errors of a trained model on a folder of solved cases, or on a data set.
 
     A time series is run from its first state to its end, and its norms are over space and time.
-    There is one warning if cases are unlike the training data. ``table`` is as in :func:`train`.
+    There is one warning if cases are unlike the training data.
+
+    Args:
+        model: From :func:`train` or :func:`pygno.load_model`.
+        data, table: As in :func:`train`.
+        report: An HTML file to write, with the scores and their pictures. It needs no other file.
     """
     if not isinstance(model, Surrogate):
         raise TypeError(
             f"model must come from train or load_model, not be a {type(model).__name__}."
         )
-    schema = model._config.schema
-    study = Study(data, table, schema.is_series, model.dim)
-    rows, unlike, faults = [], [], []
+    if report is not None:
+        from pygno.training.evaluation.report import check_report_path, write_report
+
+        check_report_path(Path(report))
+    predictor = model._predictor
+    study = Study(data, table, predictor.schema.is_series, model.dim)
+    norms, entries, novelties, unlike, faults = [], [], [], [], []
     for index, name in enumerate(study.names):
         try:
-            with study.opened(index, model.inputs + model.targets, model.dim) as case:
-                sample = model._with_walls(solved(case, schema), case)
-                if schema.is_series and sample.y.shape[2] < 2:
-                    raise ValueError("it has 1 time step(s), and 2 are needed.")
-                if found := model._check(case, case.columns(schema.reads, NODES)):
-                    unlike.append(f"{name}: {' '.join(found)}")
-                sample = sample.to(next(model.parameters()).device)
-                rows.append(errors_of(model._config, sample, *model._network.beside_truth(sample)))
+            with opened(predictor, study, index) as case:
+                sample = predictor.solved(case)
+                novelty, messages = predictor.assess(case, None, sample)
+                out, truth = predictor.network.beside_truth(sample)
+                std, regions = (
+                    predictor.deviation(sample, out, novelty),
+                    regions_of(case, predictor.schema),
+                )
         except ValueError as error:
             faults.append(str(error))
+            continue
+        norms.append(_l2_errors(predictor.config, sample, out, truth))
+        entries.append(entries_of(predictor.config, sample, regions, out, truth, std))
+        novelties.append(novelty)
+        unlike += [f"{name}: {' '.join(messages)}"] * bool(messages)
     raise_faults(faults, len(study))
     if unlike:
         others = f" {len(unlike) - 1:,} more case(s) are unlike the training data."
-        warnings.warn(unlike[0] + others * (len(unlike) > 1), stacklevel=2)
+        warnings.warn(unlike[0] + others * (len(unlike) > 1), stacklevel=3)
     plain, centered = (
-        {target: [row[kind][k] for row in rows] for k, target in enumerate(model.targets)}
+        {target: [row[k][kind] for row in norms] for k, target in enumerate(model.targets)}
         for kind in (0, 1)
     )
-    return Evaluation(study.names, plain, centered)
+    scores = {score.name: score for score in scores_of(entries)}
+    evaluation = Evaluation(study.names, plain, centered, scores, novelties)
+    if report is not None:
+        write_report(Path(report), model, study, evaluation)
+    return evaluation
 
 
-def errors_of(config: Config, sample: Sample, out: Tensor, truth: Tensor) -> list[Errors]:
-    """The plain and the centred error of each target, for one case."""
-    weight = sample.weight[..., None] * on_targets(sample, config.schema)
-    weight = weight / weight.sum(1, keepdim=True)
-    widths = weight.new_tensor([field.channels for field in config.targets]).long()
-    mean = (weight.repeat_interleave(widths, 2) * truth.mean(2)).sum(1)
-    error, size, variation = (
-        (weight * squares(f, config.targets)).masked_fill(weight == 0, 0).sum(1)[0]
-        for f in (out - truth, truth, truth - mean)
-    )
-    is_scalar, typical, variance = usual_sizes(config, out)
-    size, variation = typical.where(is_scalar, size), variance.where(is_scalar, variation)
-    error, rounding = error.nan_to_num(math.inf, math.inf), 1e-24 * size
-    return [
-        [
-            math.sqrt(e / s) if s > r else None
-            for e, s, r in zip(error, scale, rounding, strict=True)
-        ]
-        for scale in (size, variation)
-    ]
+@contextlib.contextmanager
+def opened(predictor: Predictor, study: Study, index: int) -> Iterator[Case]:
+    """A solved case that the model can be scored on."""
+    schema = predictor.schema
+    names = [field.name for field in schema.inputs + schema.targets]
+    with study.opened(index, names, schema.dim) as case:
+        if (surface := predictor.case(case.data, None, case.row)).is_surface:
+            if len(predictor.targets_of(surface)) < len(schema.targets):
+                raise ValueError("it is a surface, and some targets lie in the domain's cells.")
+            case = surface
+        predictor.check_kind(case)
+        yield case
 
 
-def squares(f: Tensor, fields: list[Field]) -> Tensor:
-    """The squared length of each field in ``[b, n, times, c]``, as a mean over time."""
-    return _per_field((f * f).mean(2), fields)
-
-
-def usual_sizes(config: Config, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each target: whether it is of the whole case, its mean square in training, and the
-    variance of what the model has to learn of it."""
-    values, targets = config.x if config.schema.is_series else config.y, config.targets
-    mean, std = like.new_tensor([values.mean, values.std])[:, -len(config.y.mean) :]
-    return (
-        like.new_tensor([field.location == CASE for field in targets], dtype=torch.bool),
-        _per_field(mean.square() + std.square(), targets),
-        _per_field(like.new_tensor(config.y.std).square(), targets),
-    )
-
-
-def _per_field(values: Tensor, fields: list[Field]) -> Tensor:
-    """Sums each field's channels."""
-    owner = [k for k, field in enumerate(fields) for _ in range(field.channels)]
-    sums = values.new_zeros(*values.shape[:-1], len(fields))
-    return sums.index_add(-1, torch.tensor(owner, device=values.device), values)
+def _l2_errors(config: Config, sample: Sample, out: Tensor, truth: Tensor) -> list[Errors]:
+    """For each target of one case, the plain and the centred error."""
+    schema, errors = config.schema, []
+    usual = by_field(out.new_tensor([config.y.mean, config.y.std]), schema.targets)
+    pairs = by_target(sample, schema, torch.stack([out, truth], 2))
+    for field, (own, pair), (mean, std) in zip(schema.targets, pairs, usual, strict=True):
+        weight = sample.weight[0, own]
+        (found, wanted), weight = pair[weight > 0].unbind(1), weight[weight > 0] / weight.sum()
+        parts = found - wanted, wanted, wanted - weight @ wanted.mean(1)
+        error, size, variation = (weight @ f.square().sum(2).mean(1) for f in parts)
+        if field.location == CASE:
+            size, variation = (mean.square() + std.square()).sum(), std.square().sum()
+        error = error.nan_to_num(math.inf, math.inf)
+        errors.append(
+            [math.sqrt(error / s) if s > 1e-24 * size else None for s in (size, variation)]
+        )
+    return errors
 
 
 def _summary(errors: Errors) -> dict[str, float | None]:
@@ -153,8 +173,4 @@ def _summary(errors: Errors) -> dict[str, float | None]:
     if not known:
         return dict.fromkeys(("mean", "median", "max"))
     found = {"mean": statistics.fmean(known), "median": statistics.median(known), "max": max(known)}
-    return {name: _finite(error) for name, error in found.items()}
-
-
-def _finite(error: float | None) -> float | None:
-    return error and min(error, torch.finfo(torch.float64).max)
+    return {name: finite(error) for name, error in found.items()}

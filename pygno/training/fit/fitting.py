@@ -1,14 +1,14 @@
 """Starting a run, or taking one up again."""
 
 import contextlib
+import copy
 import dataclasses
-import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -19,19 +19,28 @@ from pygno.training.data.batches import Batches
 from pygno.training.data.case import Case
 from pygno.training.data.pools import write_pools
 from pygno.training.data.reading import Report, Request, read_study
+from pygno.training.data.splitting import split_study
 from pygno.training.data.store import Store
 from pygno.training.data.study import Source, Study
 from pygno.training.data.survey import Survey
 from pygno.training.extra import require
+from pygno.training.fit.arguments import check_fraction, checked_names, linear_names, plain_options
+from pygno.training.fit.fine_tuning import check_same_task, tuned_config
 from pygno.training.fit.job import Job
+from pygno.training.fit.loss import Loss, Objective
 from pygno.training.fit.resuming import check_same_choices, check_same_data, earlier_run
 from pygno.training.fit.selection import poor_fit
-from pygno.training.surrogate import Surrogate
-from pygno.transforms.attributes import names_of
-from pygno.transforms.transform import check_count, plain
+from pygno.training.fit.soap import OptimizerFactory
+from pygno.training.fit.validation import HeldOut
+from pygno.training.knowledge import knowledge_of, weights_in
+from pygno.training.surrogate import Surrogate, load_model
+from pygno.training.uncertainty import fit_pattern
+from pygno.transforms.transform import check_count
 
 MAX_SECONDS = 600.0
 _STEP_SECONDS = 0.05  # what a step counts for, when the size of the model is chosen
+_FINE_TUNING_RATE = 0.5  # of the model's usual learning rate
+_PATTERN_CASES, _PATTERN_STEPS = 128, 300  # the most from which the errors' pattern is learned
 
 
 def train(
@@ -42,12 +51,16 @@ def train(
     targets: str | Sequence[str],
     table: str | os.PathLike[str] | None = None,
     linear_in: str | Sequence[str] = (),
-    model: str | None = None,
+    model: str | presets.Factory | None = None,
     options: Mapping[str, Any] | None = None,
+    loss: Loss | None = None,
+    optimizer: OptimizerFactory | None = None,
+    init: str | os.PathLike[str] | Surrogate | None = None,
     max_seconds: float | None = None,
     max_steps: int | None = None,
     resume: bool = False,
-    validation: float = 0.1,
+    validation: float | Source = 0.1,
+    group_by: str | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
     max_points: int | None = None,
@@ -75,18 +88,26 @@ def train(
         targets: The names of what to predict, of the same kinds.
         table: A CSV file with a row for each case. By default the folder's ``cases.csv``.
         linear_in: Parameters among the inputs in which all targets are exactly linear, such as the
-            loads on an elastic part. Data that contradicts this is refused.
+            loads on an elastic part. Cases that clearly contradict this are refused.
         model: ``"boundary"`` (the default), ``"multiscale"``, ``"gino"``, ``"gno"``,
-            ``"transformer"``, ``"fno"``, ``"uno"`` or ``"oformer"``.
+            ``"transformer"``, ``"fno"``, ``"uno"`` or ``"oformer"``. Or your own, as
+            ``factory(in_channels, out_channels, dim)``: a module whose ``forward(data)`` reads
+            ``x``, ``pos``, ``quad_weight`` and ``batch``, and gives ``[n, out_channels]``.
         options: Arguments for its class, such as ``channels`` or ``period``, with lengths in the
             units of the data. ``frequencies`` are those of the coordinates' encoding, and
             ``thin`` is a ``fraction`` for :func:`pygno.nn.thin_sources`.
+        loss: ``loss(out, truth, quad_weight, batch)``, as in :mod:`pygno.losses`. It is called for
+            the targets of each location, scaled to order one, with weights that sum to one.
+        optimizer: ``factory(parameters)``. Its learning rate is the peak of the schedule.
+        init: A run or a surrogate to fine-tune, with the same inputs and targets.
         max_seconds: Of training and validation, over all resumptions. The learning rate reaches
             zero at this limit or at ``max_steps``. With neither it is 600, or a resumed run keeps
             its own. Giving either replaces both.
         max_steps: With this limit alone, a run can be repeated exactly.
         resume: Go on from the last checkpoint in ``out``, if there is one.
-        validation: The fraction of the cases that is held out.
+        validation: The fraction of the cases that is held out, or another folder or data set.
+            These cases calibrate the standard deviations.
+        group_by: A column of the table, or field data. Cases with one value are held out together.
         batch_size: The cases in a step.
         learning_rate: The peak learning rate.
         max_points: The most random points of a case's domain in one step.
@@ -95,7 +116,8 @@ def train(
             Files are then time series, and fields ``[n, times, ...]``, or ``[n]`` if constant.
         noise: Added to the first state of a rollout, in standard deviations of the targets.
         seed: Of the split, the first weights and the batches.
-        trainer: Arguments for ``lightning.Trainer``, such as ``callbacks`` or ``logger``.
+        trainer: Arguments for ``lightning.Trainer``, such as ``callbacks`` or ``logger``. They
+            see ``training_error``, ``validation_error`` and ``validation/NAME`` for each score.
         distributed: If torchrun started this process, share each step's cases with its others.
             All must make the same call, and see the same ``out``.
         report: Is called with the fraction that is done and a message, while reading and training.
@@ -104,22 +126,34 @@ def train(
         The trained model, in eval mode on the CPU.
     """
     require("lightning", "safetensors")
-    folder, (input_names, target_names) = Path(out), _names(inputs, targets)
+    folder, (input_names, target_names) = Path(out), checked_names(inputs, targets)
     limits = (
         None if max_seconds is None else check_positive(max_seconds, "max_seconds"),
         None if max_steps is None else check_count(max_steps, "max_steps"),
     )
     job, report = Job(distributed), report or (lambda *_: None)
     stored, start = earlier_run(folder, resume)
-    name = presets.model_name(model or (stored.model if stored else presets.DEFAULT))
+    if isinstance(model, torch.nn.Module):
+        raise TypeError(
+            "model takes a name, or a factory(in_channels, out_channels, dim) such as your class."
+        )
+    factory, base = model if callable(model) else None, None
+    if init is not None and start is None:
+        base = init if isinstance(init, Surrogate) else load_model(init, model=factory)
+    earlier = stored or (base._config if base else None)
+    name = presets.CUSTOM if factory else _model_name(model, earlier)
+    is_fraction = isinstance(validation, Real)
+    passed = {"init": init, "loss": loss, "optimizer": optimizer}
     given: dict[str, Any] = {
-        "options": _plain_options(name, options or {}),
-        "linear_in": _linear_names(linear_in, input_names, rollout),
-        "validation": _fraction(validation, "validation"),
+        "options": plain_options(name, options or {}),
+        "linear_in": linear_names(linear_in, input_names, rollout),
+        "validation": check_fraction(validation, "validation") if is_fraction else None,
+        "group_by": group_by,
         "curriculum": bool(curriculum),
         "rollout": None if rollout is None else check_count(rollout, "rollout"),
-        "noise": _fraction(noise, "noise"),
+        "noise": check_fraction(noise, "noise"),
         "seed": check_count(seed, "seed", 0),
+        "given": [key for key, value in passed.items() if value is not None],
     }
     for key, value, check in (
         ("batch_size", batch_size, check_count),
@@ -129,110 +163,93 @@ def train(
         given |= {} if value is None else {key: check(value, key)}
     if noise and rollout is None:
         raise ValueError("noise perturbs the first state of a rollout, so it needs rollout.")
+    if optimizer is not None and learning_rate is not None:
+        raise ValueError(
+            "an optimizer of your own has its own learning rate. Leave learning_rate out."
+        )
+    if group_by is not None and not is_fraction:
+        raise ValueError("group_by chooses the held-out cases, so validation must be a fraction.")
     if stored is not None:
         check_same_choices(folder, stored, name, input_names, target_names, given)
         given = dataclasses.asdict(stored.settings)
+    elif base is not None:
+        check_same_task(base._config, name, input_names, target_names, given)
+    reads_walls = presets.reads_walls(
+        name, (base._config.settings.options if base else given["options"]), factory
+    )
     request = Request(
         input_names,
         target_names,
         given["linear_in"],
-        stored.schema if stored else None,
+        copy.deepcopy(earlier.schema) if earlier else None,
         rollout or 1,
-        presets.importance_power(name),
+        presets.importance_power(name, reads_walls),
         given.get("max_points", 0),
-        presets.reads_walls(name, given["options"]),
-        given["validation"],
-        given["seed"],
+        reads_walls,
     )
 
     with torch.random.fork_rng([]), contextlib.closing(Store(folder)) as store:
-        torch.default_generator.manual_seed(request.seed)
-        study = Study(data, table, rollout is not None, stored.schema.dim if stored else None)
+        torch.default_generator.manual_seed(seed)
+        kind = rollout is not None, earlier.schema.dim if earlier else None
+        study = Study(data, table, *kind)
+        apart = given["validation"] if is_fraction else Study(cast(Source, validation), None, *kind)
+        split = split_study(study, apart, group_by, seed)
         with contextlib.closing(Store(folder)) as rounds:
-            reading = read_study(study, request, rounds, report)
+            reading = read_study(split, request, rounds, report)
             if stored is not None:
                 check_same_data(folder, stored, reading.survey)
-            config = stored or _new_config(name, reading.survey, given, _planned_seconds(*limits))
-            torch.default_generator.manual_seed(request.seed)
-            surrogate = Surrogate(config)
-            pools = write_pools(reading, rounds, store, surrogate._network, report)
-        batches = Batches(store, pools, reading.training, config, job.rank, job.size)
+            config = stored or _new_config(
+                name, reading.survey, given, _planned_seconds(*limits), earlier
+            )
+            torch.default_generator.manual_seed(seed)
+            surrogate = Surrogate(config, factory)
+            network, objective = surrogate._predictor.network, Objective(config, loss)
+            pools = write_pools(reading, rounds, store, network, report)
+            batches = Batches(store, pools, reading.training, config, job.rank, job.size)
+            held_out = HeldOut(reading, rounds, store, pools, job)
+            surrogate._knowledge = knowledge_of(network, reading, rounds, batches.spectra())
 
         is_new = start is None
-        if start is None:
-            if surrogate._network.reads_walls:
-                surrogate.model.fit_spectra(batches.spectra())
-            start = runs.Checkpoint(
-                runs.Progress(MAX_SECONDS, None), surrogate.model.state_dict(), {}
-            )
+        start = start or _first_checkpoint(surrogate, base, batches, objective)
         if any(limits):
             start.progress.max_seconds, start.progress.max_steps = limits
-        surrogate.model.load_state_dict(start.weights)
-        if not job.agrees(start.progress.step, request.seed, sum(config.y.mean), len(study)):
+        with runs.reading(folder / runs.CHECKPOINT) if not is_new else contextlib.nullcontext():
+            surrogate.model.load_state_dict(weights_in(start.weights))
+        if not job.agrees(start.progress.step, seed, sum(config.y.mean), len(study)):
             raise ValueError(
                 f"the ranks differ in their data, their seed or what they find in {folder}. "
                 "Start all with one command, on a file system that they share."
+            )
+        loop = None
+        if start.progress.fraction() < 1:
+            from pygno.training.fit.loop import Loop
+
+            loop = Loop(
+                surrogate, objective, optimizer, batches, held_out, start, folder, job, report
             )
         if job.rank == 0:
             if is_new:
                 runs.write_config(folder, config)
             runs.remove_drafts(folder)
             runs.write_checkpoint(folder, start)
-        if start.progress.fraction() < 1:
-            from pygno.training.fit.loop import Loop
-
-            Loop(surrogate, batches, reading.held_out, start, folder, job, report).run(
-                trainer or {}
-            )
-        surrogate.model.load_state_dict(start.kept_weights)
-        surrogate.cpu().eval()
+        if loop is not None:
+            loop.run(trainer or {})
+        _finish(surrogate, start, batches, held_out, objective)
         if job.rank == 0:
+            runs.write_checkpoint(folder, start)
             index, case = reading.example
             use = "held out" if index in reading.held_out else "trained on"
-            _draw(
-                folder, surrogate, start.progress, case, f"{Path(study.names[index]).name}, {use}"
-            )
+            _draw(folder, surrogate, start.progress, case, f"{Path(split.name(index)).name}, {use}")
         job.total(0)  # No rank returns before the files are there.
     if message := poor_fit(start.progress.kept_row(), config.settings.linear_in):
         warnings.warn(message, stacklevel=2)
     return surrogate
 
 
-def _names(
-    inputs: str | Sequence[str], targets: str | Sequence[str]
-) -> tuple[list[str], list[str]]:
-    given = [name for name in names_of(inputs, "inputs") if name != "pos"]
-    wanted = names_of(targets, "targets")
-    if not wanted:
-        raise ValueError("targets must name a field.")
-    if twice := [name for name in given + wanted if (given + wanted).count(name) > 1]:
-        raise ValueError(f"{twice[0]!r} is named twice among the inputs and targets.")
-    return given, wanted
-
-
-def _linear_names(names: str | Sequence[str], inputs: list[str], rollout: int | None) -> list[str]:
-    chosen = names_of(names, "linear_in")
-    if unknown := [name for name in chosen if name not in inputs]:
-        raise ValueError(f"linear_in names {unknown[0]!r}, which is not among the inputs {inputs}.")
-    if chosen and rollout is not None:
-        raise ValueError("a step in time also depends on the state, so rollout takes no linear_in.")
-    return [name for name in inputs if name in chosen]
-
-
-def _fraction(value: Any, name: str) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < 1:
-        raise ValueError(f"{name} must be at least 0 and less than 1, not {value!r}.")
-    return float(value)
-
-
-def _plain_options(model: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    presets.check_options(model, options)
-    try:
-        return json.loads(json.dumps({k: plain(v) for k, v in options.items()}, allow_nan=False))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"options are stored as JSON, so they must be numbers, names or lists, not {options}."
-        ) from None
+def _model_name(model: Any, earlier: Config | None) -> str:
+    if model is None and earlier is not None and earlier.model == presets.CUSTOM:
+        raise ValueError("that run has a model of your own. Pass its factory as model=.")
+    return presets.model_name(model or (earlier.model if earlier else presets.DEFAULT))
 
 
 def _planned_seconds(max_seconds: float | None, max_steps: int | None) -> float:
@@ -240,13 +257,71 @@ def _planned_seconds(max_seconds: float | None, max_steps: int | None) -> float:
     return min(filter(None, limits), default=MAX_SECONDS)
 
 
-def _new_config(name: str, survey: Survey, given: dict[str, Any], seconds: float) -> Config:
-    schema, options = survey.schema, presets.choose_options(name, survey, given["options"], seconds)
-    settings = Settings(**presets.recipe(name, schema, options)._asdict() | given)
-    fields = schema.inputs, schema.targets
-    return presets.resolved(
-        Config(name, options, *fields, survey.x, survey.y, survey.links, survey.domain, settings)
+def _new_config(
+    name: str, survey: Survey, given: dict[str, Any], seconds: float, base: Config | None
+) -> Config:
+    schema = base.schema if base else survey.schema
+    options = (
+        base.options if base else presets.choose_options(name, survey, given["options"], seconds)
     )
+    recipe = presets.recipe(name, schema, options)
+    if "optimizer" in given["given"]:
+        recipe = recipe._replace(weight_decay=0.0)
+    if base is not None:
+        recipe = recipe._replace(learning_rate=_FINE_TUNING_RATE * recipe.learning_rate)
+        return tuned_config(base, survey, Settings(**recipe._asdict() | given))
+    config = Config(
+        name,
+        options,
+        schema.inputs,
+        schema.targets,
+        survey.x,
+        survey.y,
+        survey.links,
+        survey.domain,
+        Settings(**recipe._asdict() | given),
+        survey.peaks,
+        survey.fingerprint,
+    )
+    return presets.resolved(config)
+
+
+@torch.no_grad()
+def _first_checkpoint(
+    surrogate: Surrogate, base: Surrogate | None, batches: Batches, objective: Objective
+) -> runs.Checkpoint:
+    network = surrogate._predictor.network
+    if base is not None:
+        surrogate.model.load_state_dict(base.model.state_dict())
+    if network.is_field and network.reads_walls:
+        fit = surrogate.model.fit_spectra if base is None else surrogate.model.extend_code
+        fit(batches.spectra())
+    # A fault in a user's code shows before anything is written, and lazy layers take their shapes.
+    surrogate.eval()
+    for sample in batches.one_of_each(1):
+        objective(sample, *network.beside_truth(sample))
+    return runs.Checkpoint(runs.Progress(MAX_SECONDS, None), surrogate._tensors(), {})
+
+
+def _finish(
+    surrogate: Surrogate,
+    end: runs.Checkpoint,
+    batches: Batches,
+    held_out: HeldOut,
+    objective: Objective,
+) -> None:
+    """Takes the weights that are kept, and learns where their errors lie."""
+    surrogate.model.load_state_dict(weights_in(end.kept_weights))
+    surrogate.cpu().eval()
+    surrogate.history = end.progress.history
+    if len(held_out):
+        network, steps = surrogate._predictor.network, end.progress.step
+        # A short run is given a short fit.
+        samples = batches.one_of_each(min(_PATTERN_CASES, 1 + steps // 2))
+        pattern = fit_pattern(network, samples, min(_PATTERN_STEPS, steps // 2))
+        errors = held_out.validate(network, objective, pattern).errors
+        surrogate._knowledge = surrogate._knowledge._replace(errors=errors)
+    end.kept_weights.update(surrogate._knowledge.tensors())
 
 
 def _draw(folder: Path, model: Surrogate, progress: runs.Progress, case: Case, title: str) -> None:
@@ -254,4 +329,4 @@ def _draw(folder: Path, model: Surrogate, progress: runs.Progress, case: Case, t
     from pygno.training.evaluation.figures import comparison, loss_curve
 
     save(loss_curve(progress.history), folder / runs.LOSS_CURVE)
-    save(comparison(model, case, title), folder / runs.PICTURE)
+    save(comparison(model._predictor, case, title), folder / runs.PICTURE)

@@ -1,6 +1,7 @@
 """The processes that train one model together."""
 
 import atexit
+import json
 import os
 import warnings
 from typing import Any
@@ -43,7 +44,18 @@ class Job:
         """Whether all ranks have these numbers. Like the others, this waits for them all."""
         return self.largest(*numbers) == [-x for x in self.largest(*(-x for x in numbers))]
 
-    def for_lightning(self) -> dict[str, Any]:
+    def gathered(self, value: Any) -> list[Any]:
+        """Each rank's value, which must be plain data: it travels as JSON."""
+        if self.size == 1:
+            return [value]
+        text = json.dumps(value).encode()
+        padded = bytearray(text.ljust(int(self.largest(len(text))[0])))
+        own = torch.frombuffer(padded, dtype=torch.uint8)
+        parts = [torch.empty_like(own) for _ in range(self.size)]
+        distributed.all_gather(parts, own, self._group)
+        return [json.loads(part.numpy().tobytes()) for part in parts]
+
+    def for_lightning(self, may_skip_parameters: bool) -> dict[str, Any]:
         """The arguments of a ``Trainer`` that say where it runs."""
         from lightning.pytorch.plugins import environments
 
@@ -51,7 +63,7 @@ class Job:
             return {"devices": 1, "plugins": [environments.LightningEnvironment()]}
         local = int(os.environ["LOCAL_WORLD_SIZE"])
         return {
-            "strategy": "ddp",
+            "strategy": "ddp_find_unused_parameters_true" if may_skip_parameters else "ddp",
             "devices": local,
             "num_nodes": self.size // local,
             "plugins": [environments.TorchElasticEnvironment()],

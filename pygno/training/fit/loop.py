@@ -14,16 +14,19 @@ from typing import Any
 import lightning
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
 from pygno.training.data.batches import Batches
 from pygno.training.data.reading import Report
 from pygno.training.data.sample import Sample
-from pygno.training.evaluation.errors import errors_of
+from pygno.training.evaluation.scores import finite, overall
 from pygno.training.fit.job import Job
-from pygno.training.fit.loss import training_loss
+from pygno.training.fit.loss import Objective
 from pygno.training.fit.selection import is_clearly_worse
-from pygno.training.fit.soap import Soap
+from pygno.training.fit.soap import OptimizerFactory, Soap
+from pygno.training.fit.validation import HeldOut
+from pygno.training.presets import CUSTOM
 from pygno.training.runs import Checkpoint, write_checkpoint
 from pygno.training.surrogate import Surrogate
 
@@ -33,6 +36,7 @@ _DECAY = 0.8  # the fraction of the run in which the learning rate falls to zero
 _CHECKPOINTS, _LONGEST_GAP = 20, 60.0  # in a run, and the seconds between two
 _LEAST_STEPS = 100  # between the checkpoints whose weights may be kept
 _OVERHEAD = 0.05  # the most of the time that validation and saving may take
+_NEVER = 2**62  # steps
 
 
 class Loop(lightning.LightningModule):
@@ -45,21 +49,30 @@ class Loop(lightning.LightningModule):
     def __init__(
         self,
         surrogate: Surrogate,
+        objective: Objective,
+        optimizer: OptimizerFactory | None,
         batches: Batches,
-        held_out: list[int],
+        held_out: HeldOut,
         start: Checkpoint,
         folder: Path,
         job: Job,
         report: Report,
     ) -> None:
         super().__init__()
-        self.surrogate, self.batches, self.held_out = surrogate, batches, held_out
+        self.surrogate, self.network = surrogate, surrogate._predictor.network
+        self.objective, self.batches, self.held_out = objective, batches, held_out
         self.progress, self.folder, self.settings = start.progress, folder, batches.settings
-        self.soap = Soap(surrogate.parameters(), self.settings.learning_rate, _BETAS)
         self.job, self.report, self.checkpoint = job, report, start
+        learned = [parameter for parameter in surrogate.parameters() if parameter.requires_grad]
+        self.optimizer = (
+            optimizer(learned) if optimizer else Soap(learned, self.settings.learning_rate, _BETAS)
+        )
+        if not isinstance(self.optimizer, Optimizer):
+            raise TypeError("optimizer(parameters) must return a torch.optim.Optimizer.")
+        self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._decayed = surrogate.model.case_weights() if self.settings.weight_decay else []
         self._errors: list[float] = []
-        self._saved_at, self._rested_at = self.progress.fraction(), 0.0
+        self._saved_at, self._rested_at, self._may_be_kept = self.progress.fraction(), 0.0, False
 
     def run(self, options: Mapping[str, Any]) -> None:
         defaults = {
@@ -67,20 +80,26 @@ class Loop(lightning.LightningModule):
             "max_epochs": 1,
             "gradient_clip_val": 1.0,
             "logger": False,
+            "num_sanity_val_steps": 0,
+            "val_check_interval": _NEVER,
+            "inference_mode": False,
             "enable_checkpointing": False,
             "enable_progress_bar": False,
             "enable_model_summary": False,
         }
         self._is_watched = bool(options)
+        defaults |= self.job.for_lightning(self.network.config.model == CUSTOM)
+        self.train()
         with _quietly():
-            trainer = lightning.Trainer(**(defaults | self.job.for_lightning() | dict(options)))
+            trainer = lightning.Trainer(**(defaults | dict(options)))
             if trainer.world_size != self.job.size or trainer.accumulate_grad_batches > 1:
                 raise ValueError(
                     "train uses one device for each process, and one batch for each step. For "
                     "several devices, start it with torchrun and pass distributed=True."
                 )
             try:
-                trainer.fit(self, DataLoader(self.batches, batch_size=None, sampler=self._steps()))
+                batches = DataLoader(self.batches, batch_size=None, sampler=self._steps())
+                trainer.fit(self, batches, range(1))  # One validation step takes all the cases.
             except SystemExit:  # Lightning's answer to Ctrl-C and to SIGTERM
                 raise KeyboardInterrupt from None
 
@@ -88,9 +107,10 @@ class Loop(lightning.LightningModule):
         for step in itertools.count(self.progress.step):
             yield step, self.progress.fraction(step)
 
-    def configure_optimizers(self) -> Soap:
-        self.soap.load_state_dict(self.soap.state_dict() | {"state": self.checkpoint.optimizer})
-        return self.soap
+    def configure_optimizers(self) -> Optimizer:
+        if state := self.checkpoint.optimizer:
+            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        return self.optimizer
 
     def on_train_start(self) -> None:
         self._started = monotonic() - self.progress.seconds
@@ -98,23 +118,20 @@ class Loop(lightning.LightningModule):
     def training_step(self, batch: tuple[Sample, float], _: int) -> Tensor:
         progress, (sample, part) = self.progress, batch
         rate = min(1, (progress.step + 1) / _WARMUP) * min(1, (1 - progress.fraction()) / _DECAY)
-        for group in self.soap.param_groups:
-            group["lr"] = rate * self.settings.learning_rate
+        for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
+            group["lr"] = rate * peak
 
         if self._decayed:
             decay = rate * self.settings.learning_rate * self.settings.weight_decay
             with torch.no_grad():
                 torch._foreach_mul_(self._decayed, 1 - decay)
 
-        network = self.surrogate._network
-        out, truth = network.beside_truth(sample, is_training=True)
-        losses, error = training_loss(network.config, sample, out, truth)
-        loss = losses.mean()
+        loss, error = self.objective(sample, *self.network.beside_truth(sample, is_training=True))
         whole_loss, whole_error = self.job.total(part * loss.item(), part * error.item())
         if not math.isfinite(whole_loss):
             raise ValueError(
                 f"the loss is not finite at step {progress.step}. Train anew with a lower "
-                f"learning rate than {self.settings.learning_rate:g}."
+                f"learning rate than {max(self._peak_rates):g}."
             )
         self._errors.append(whole_error)
         if self._is_watched:  # Logging takes a twentieth of a step.
@@ -136,53 +153,54 @@ class Loop(lightning.LightningModule):
         may_be_kept = is_due
         if progress.max_steps and not progress.max_seconds:
             may_be_kept = progress.step % max(_LEAST_STEPS, progress.max_steps // 10) == 0
-        may_be_kept |= self.trainer.should_stop
-        if may_be_kept or is_due or is_signalled:
-            self._checkpoint(may_be_kept)
+        self._may_be_kept = may_be_kept or self.trainer.should_stop
+        # This is how Lightning is told when to validate, which its callbacks then hear of.
+        self.trainer.val_check_batch = 1 if self._may_be_kept or is_due or is_signalled else _NEVER
         self.report(progress.fraction(), progress.summary())
 
+    def validation_step(self, *_: Any) -> None:
+        row = self._checkpoint(self._may_be_kept)
+        if row["validation"] is not None:
+            errors = {
+                f"validation/{s['name']}": s["error"]
+                for s in row["scores"]
+                if s["error"] is not None
+            }
+            self.log_dict({"validation_error": row["validation"]} | errors, batch_size=1)
+        self.report(self.progress.fraction(), self.progress.summary())
+
     def on_train_end(self) -> None:
-        if self._errors:  # One of Lightning's own limits, or a callback, has ended the run.
+        if self._errors:  # One of Lightning's own limits has ended the run.
+            self.eval()
             self._checkpoint(True)
 
-    def _checkpoint(self, may_be_kept: bool) -> None:
-        progress, began = self.progress, monotonic()
-        error, losses = self._validate()
-        progress.history.append(
-            {
-                "step": progress.step,
-                "seconds": progress.seconds,
-                "training": statistics.fmean(self._errors),
-                "validation": error,
-            }
-        )
-        weights = {k: v.clone() for k, v in self.surrogate.model.state_dict().items()}
+    def _checkpoint(self, may_be_kept: bool) -> dict[str, Any]:
+        """Returns its row of the history."""
+        progress, checkpoint, began = self.progress, self.checkpoint, monotonic()
+        scores, losses, errors = self.held_out.validate(self.network, self.objective)
+        error, baseline = map(finite, overall(scores))
+        row = {
+            "step": progress.step,
+            "seconds": progress.seconds,
+            "training": statistics.fmean(self._errors),
+            "validation": error,
+            "baseline": baseline,
+            "scores": [score.summary() for score in scores],
+        }
+        progress.history.append(row)
+        self.surrogate._knowledge = self.surrogate._knowledge._replace(errors=errors)
+        checkpoint.weights = self.surrogate._tensors()
+        checkpoint.optimizer = self.optimizer.state_dict()["state"]
         best = progress.best_losses
         progress.has_overfitted = bool(best) and is_clearly_worse(losses, best)
         if may_be_kept and losses and sum(losses) < (sum(best) if best else math.inf):
             progress.best_step, progress.best_losses = progress.step, losses
-            self.checkpoint.best_weights = weights
-        self.checkpoint.weights, self.checkpoint.optimizer = (
-            weights,
-            self.soap.state_dict()["state"],
-        )
+            checkpoint.best_weights = checkpoint.weights
         if self.job.rank == 0:
-            write_checkpoint(self.folder, self.checkpoint)
+            write_checkpoint(self.folder, checkpoint)
         self._errors, self._saved_at = [], progress.fraction()
         self._rested_at = progress.seconds + self.job.largest(monotonic() - began)[0] / _OVERHEAD
-
-    @torch.no_grad()
-    def _validate(self) -> tuple[float | None, list[float]]:
-        """The mean relative error on the held-out cases, and the loss of each."""
-        errors, losses = [], [0.0] * len(self.held_out)
-        for k in range(self.job.rank, len(self.held_out), self.job.size):
-            sample = self.batches.whole(self.held_out[k]).to(next(self.parameters()).device)
-            network = self.surrogate._network
-            out, truth = network.beside_truth(sample)
-            errors += [e for e in errors_of(network.config, sample, out, truth)[0] if e is not None]
-            losses[k] = training_loss(network.config, sample, out, truth)[0].item()
-        total, count, *losses = self.job.total(math.fsum(errors), len(errors), *losses)
-        return total / count if count and math.isfinite(total) else None, losses
+        return row
 
 
 @contextlib.contextmanager

@@ -1,12 +1,17 @@
 """What training minimises."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from pygno.losses import LpLoss
 from pygno.training.config import Config
 from pygno.training.data.sample import Sample, on_targets
-from pygno.training.data.schema import by_field
-from pygno.training.evaluation.errors import squares, usual_sizes
+from pygno.training.data.schema import CASE, by_field
+
+Loss = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+"""``loss(out, truth, quad_weight, batch)``, as in :mod:`pygno.losses`."""
 
 # Beside the relative error of a field:
 _SCALAR_WEIGHT = 0.2  # of a number for the whole case
@@ -17,52 +22,121 @@ _NEAR_PEAK = 0.8  # of a peak's height
 _TINY = 1e-30  # under a root, whose slope is infinite at zero
 
 
-def training_loss(
-    config: Config, sample: Sample, out: Tensor, truth: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The loss of each case, ``[b]``; and the mean relative error over the cases and targets.
+class Objective:
+    """The loss of a batch, and its mean error relative to the targets' deviations.
 
     Each target counts in units of what there is to learn of it. A large mean would otherwise hide
-    a pressure beside a velocity.
+    a pressure beside a velocity. A user's ``loss`` takes the place of the default one.
     """
-    is_own = on_targets(sample, config.schema)
-    weight = sample.importance[..., None] * is_own
-    weight = weight / weight.sum(1, keepdim=True)
-    is_scalar, usual_square, variance = usual_sizes(config, out)
-    size_over_spread = (usual_square / variance).where(variance > 0, 0).sqrt()
 
-    error, size = ((weight * squares(f, config.targets)).sum(1) for f in (out - truth, truth))
-    # An unloaded case, whose truth is zero or nearly so, must not swamp the others.
-    least = out.new_tensor([link.least_size**2 + 1e-300 for link in config.links])
-    size = size.where((size > 0) & ~is_scalar, usual_square).clamp(min=least)
-    relative = (error / size + _TINY).sqrt()
+    def __init__(self, config: Config, loss: Loss | None) -> None:
+        self.config, self.schema, self.loss = config, config.schema, loss
+        self._squared_distance = LpLoss(per_channel=True, root=False, reduction="none")
+        targets, links = config.targets, config.links
+        self._owner = [k for k, field in enumerate(targets) for _ in range(field.channels)]
+        self._shift, self._scale = (
+            torch.tensor([v for link in links for v in getattr(link, key)], dtype=torch.float64)
+            for key in ("shift", "scale")
+        )
+        state = config.x if self.schema.is_series else config.y
+        rows = [row[-len(self._owner) :] for row in (state.mean, state.std, config.y.std)]
+        mean, variance, to_learn = self._per_target(
+            torch.tensor(rows, dtype=torch.float64).square()
+        )
+        self._constants = torch.stack(
+            [
+                mean + variance,
+                # An unloaded case, whose truth is zero or nearly so, must not swamp the others.
+                mean.new_tensor([link.least_size**2 + 1e-300 for link in links]),
+                ((mean + variance) / to_learn).where(to_learn > 0, 0).sqrt(),
+                ((mean + variance) / variance).where(variance > 0, 0).sqrt(),
+                mean.new_tensor([field.location == CASE for field in targets]),
+            ]
+        )
 
-    loss = relative * size_over_spread
-    if not config.schema.is_series:
-        loss = loss + _PEAK_WEIGHT * _peak_error(config, out, truth, is_own, size) * ~is_scalar
-    if any(link.floor for link in config.links):
-        loss = loss + _DECADES_WEIGHT * _log_error(config, out, truth, weight)
-    loss = loss.where(~is_scalar, _SCALAR_WEIGHT * loss)
-    return loss.mean(1), relative.detach().mean()
+    def __call__(self, sample: Sample, out: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        """For values ``[b, n, times, c]``."""
+        usual_square, least, size_over_change, size_over_spread, scalar = self._constants.to(out)
+        is_own, is_scalar = on_targets(sample, self.schema), scalar > 0
+        weight = _normalized(sample.importance, is_own)
+        error, size = (self._mean_squares(f, truth, weight, is_own) for f in (out, 0 * truth))
+        size = size.where((size > 0) & ~is_scalar, usual_square).clamp(min=least)
+        relative = (error / size + _TINY).sqrt()
+        reported = (relative.detach() * size_over_spread).mean()
+        if self.loss is not None:
+            return self._users_loss(self.loss, sample, out, truth, is_own), reported
+
+        loss = relative * size_over_change
+        if not self.schema.is_series:
+            loss = loss + _PEAK_WEIGHT * self._peak_error(out, truth, is_own, size) * ~is_scalar
+        if any(link.kind == "logarithm" for link in self.config.links):
+            loss = loss + _DECADES_WEIGHT * self._log_error(out, truth, weight[..., None] * is_own)
+        return loss.where(~is_scalar, _SCALAR_WEIGHT * loss).mean(), reported
+
+    def _mean_squares(self, out: Tensor, truth: Tensor, weight: Tensor, is_own: Tensor) -> Tensor:
+        """Of each target's error, over its own points and all times, ``[b, targets]``."""
+        own = (out * is_own[:, :, None, self._owner], truth)
+        squares = self._squared_distance(
+            *map(_as_functions, own), weight.flatten(), _batch_of(weight)
+        )
+        return self._per_target(squares.mean(0))
+
+    def _users_loss(
+        self, loss: Loss, sample: Sample, out: Tensor, truth: Tensor, is_own: Tensor
+    ) -> Tensor:
+        """Its mean over the locations, on values that are scaled to order one."""
+        shift, scale = self._shift.to(out), self._scale.where(self._scale > 0, 1).to(out)
+        out, truth = (_as_functions((f - shift) / scale).squeeze(0) for f in (out, truth))
+        weight = _normalized(sample.weight, is_own).flatten()
+        batch, losses = _batch_of(sample.weight), []
+        for number, location in enumerate(self.schema.locations):
+            columns = [self.schema.targets[k].location == location for k in self._owner]
+            if any(columns):
+                rows = sample.location.flatten() == number
+                own = (f[..., rows, :][..., columns] for f in (out, truth))
+                losses.append(loss(next(own), next(own), weight[rows], batch[rows]))
+        if not all(isinstance(value, Tensor) for value in losses):
+            raise TypeError("loss(out, truth, quad_weight, batch) must return a tensor.")
+        return torch.stack([value.mean() for value in losses]).mean()
+
+    def _peak_error(self, out: Tensor, truth: Tensor, is_own: Tensor, size: Tensor) -> Tensor:
+        """Least squares alone rounds a peak off, and so puts a stress on the unsafe side."""
+        level = self._shift.to(out)
+        found, wanted = (
+            self._per_target((f[:, :, 0] - level).square()) * is_own for f in (out, truth)
+        )
+        peak = wanted.amax(1)
+        # A peak that is too low must rise where the true one is, and not wherever it is now.
+        counts = (wanted >= _NEAR_PEAK**2 * peak[:, None]) | (found > peak[:, None])
+        found = (found * counts).max(1).values
+        size = size.clamp(min=1e-200)  # A target may be zero everywhere.
+        return ((found + _TINY * size).sqrt() - peak.sqrt()).abs() / peak.maximum(size).sqrt()
+
+    def _log_error(self, out: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
+        errors = weight.new_zeros(len(weight), len(self.config.links))
+        pairs = by_field(torch.stack([out, truth]), self.config.targets)
+        for k, (link, pair) in enumerate(zip(self.config.links, pairs, strict=True)):
+            if link.kind == "logarithm":
+                found, wanted = (pair[..., 0, 0] / link.floor).asinh()
+                errors[:, k] = ((weight[..., k] * (found - wanted).square()).sum(1) + _TINY).sqrt()
+        return errors
+
+    def _per_target(self, values: Tensor) -> Tensor:
+        """Sums each target's channels."""
+        sums = values.new_zeros(*values.shape[:-1], len(self.schema.targets))
+        return sums.index_add(-1, torch.tensor(self._owner, device=values.device), values)
 
 
-def _peak_error(config: Config, out: Tensor, truth: Tensor, is_own: Tensor, size: Tensor) -> Tensor:
-    """Least squares alone rounds a peak off, and so puts a stress on the unsafe side."""
-    level = out.new_tensor([shift for link in config.links for shift in link.shift])
-    found, wanted = (squares(f - level, config.targets) * is_own for f in (out, truth))
-    peak = wanted.amax(1)
-    # A peak that is too low must rise where the true one is, and not wherever it is now.
-    counts = (wanted >= _NEAR_PEAK**2 * peak[:, None]) | (found > peak[:, None])
-    found = (found * counts).max(1).values
-    size = size.clamp(min=1e-200)  # A target may be zero everywhere.
-    return ((found + _TINY * size).sqrt() - peak.sqrt()).abs() / peak.maximum(size).sqrt()
+def _normalized(weight: Tensor, is_own: Tensor) -> Tensor:
+    """Weights ``[b, n]`` that sum to one on each location that has targets."""
+    each = weight[..., None] * is_own
+    return (each / each.sum(1, keepdim=True)).amax(2)
 
 
-def _log_error(config: Config, out: Tensor, truth: Tensor, weight: Tensor) -> Tensor:
-    errors = weight.new_zeros(len(weight), len(config.links))
-    pairs = by_field(torch.stack([out, truth]), config.targets)
-    for k, (link, pair) in enumerate(zip(config.links, pairs, strict=True)):
-        if link.floor:
-            found, wanted = (pair[..., 0, 0] / link.floor).asinh()
-            errors[:, k] = ((weight[..., k] * (found - wanted).square()).sum(1) + _TINY).sqrt()
-    return errors
+def _as_functions(values: Tensor) -> Tensor:
+    """From ``[b, n, times, c]`` to ``[times, b n, c]``."""
+    return values.flatten(0, 1).transpose(0, 1)
+
+
+def _batch_of(weight: Tensor) -> Tensor:
+    return torch.arange(len(weight), device=weight.device).repeat_interleave(weight.shape[1])

@@ -34,6 +34,10 @@ def check_same_choices(
     names = {key: [f.name for f in getattr(stored, key)] for key in ("inputs", "targets")}
     old = {"model": stored.model} | names | dataclasses.asdict(stored.settings)
     for key, new in ({"model": model, "inputs": inputs, "targets": targets} | settings).items():
+        if key == "given" and old[key] != new:
+            odd = sorted({*old[key]} ^ {*new})[0]
+            how = "with" if odd in old[key] else "without"
+            raise ValueError(f"{folder} was begun {how} {odd}. Resume it in the same way.")
         if old[key] != new:
             raise ValueError(
                 f"{folder} was begun with {key}={old[key]!r}, not {new!r}. Resume it with that."
@@ -41,12 +45,12 @@ def check_same_choices(
 
 
 def check_same_data(folder: Path, stored: Config, survey: Survey) -> None:
-    def numbers(found: Config | Survey) -> torch.Tensor:
-        rows = found.x.mean, found.x.std, found.y.mean, found.y.std, found.domain.measure
-        return torch.tensor([number for row in rows for number in row], dtype=torch.float64)
-
-    old, new = numbers(stored), numbers(survey)
-    if not torch.allclose(old, new, rtol=1e-6, atol=1e-12 * float(old.abs().max())):
+    # An earlier format has fewer numbers.
+    old, new = (torch.tensor(f.fingerprint, dtype=torch.float64) for f in (stored, survey))
+    new = new[: len(old)]
+    if len(new) < len(old) or not torch.allclose(
+        old, new, rtol=1e-6, atol=1e-12 * float(old.abs().max())
+    ):
         raise ValueError(
             f"{folder} was begun on other data. Resume it on those, or name another folder."
         )

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pygno.training.evaluation.tables import verdict
+
 _STANDARD_ERRORS = 2
 # How far a case's loss is taken to move between checkpoints, before the cases tell.
 _PRIOR_NOISE = 0.15
@@ -28,11 +30,16 @@ def is_clearly_worse(losses: Sequence[float], best: Sequence[float]) -> bool:
 def poor_fit(row: Mapping[str, Any], linear_in: Sequence[str]) -> str | None:
     """A warning, from the row of the history whose weights are kept."""
     training = row.get("training", 0)
-    if (error := row.get("validation") or training) > 1:
+    if message := verdict([s for s in row.get("scores", []) if s["kind"] != "peak"]):
         advice = "Train for longer, or with a lower learning rate."
-        if training < _FITTED:
+        if training < _FITTED and row["validation"] >= row["baseline"]:
             advice = "It fits its training cases, so it needs more of them."
-        return f"the model is {error:,.0%} off, which is worse than answering zero. {advice}"
+        return f"on the held-out cases, {message[0].lower()}{message[1:]} {advice}"
+    if training > 1:
+        return (
+            f"the model misses its own training cases by {training:,.0%} of their deviation, so it "
+            "is no better than a constant. Train for longer, or with a lower learning rate."
+        )
     if linear_in and training > _FITTED:
         return (
             f"the model misses its own training cases by {training:.0%}. Unless a longer run mends "

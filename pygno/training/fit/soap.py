@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+OptimizerFactory = Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer]
+
 _REFRESH = 25  # steps between updates of the eigenvectors, once they have settled
 _WIDEST = 1024  # beyond this a side's eigenvectors cost more than they gain
 _TINY = 1e-12
@@ -17,7 +19,7 @@ class Soap(torch.optim.Optimizer):
 
     A matrix with the gradient :math:`G` takes Adam's step for :math:`Q_L^T G Q_R`, turned back.
     The :math:`Q` are the eigenvectors of running means of :math:`G G^T` and :math:`G^T G`. Other
-    parameters take Adam's step as it is. Every parameter must have a gradient.
+    parameters take Adam's step as it is. A missing gradient counts as zero.
     """
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, betas: tuple[float, float]) -> None:
@@ -25,8 +27,8 @@ class Soap(torch.optim.Optimizer):
         alike = defaultdict(list)
         for p in parameters:
             is_matrix = p.dim() == 2 and max(p.shape) <= _WIDEST and not p.is_complex()
-            alike[p.shape if is_matrix else None].append(p)
-        groups = [{"params": group, "turns": bool(shape)} for shape, group in alike.items()]
+            alike[p.shape if is_matrix else None, p.real.dtype].append(p)
+        groups = [{"params": group, "turns": bool(shape)} for (shape, _), group in alike.items()]
         super().__init__(groups, {"lr": lr, "betas": betas})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -34,11 +36,12 @@ class Soap(torch.optim.Optimizer):
         with torch.no_grad():
             for group in self.param_groups:
                 parameters, state = group["params"], self.state[group["params"][0]]
+                gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
                 if group["turns"]:
-                    gradient = torch.stack([p.grad for p in parameters])
+                    gradient = torch.stack(gradients)
                     steps = _turned_adam(gradient, state, *group["betas"])
                 else:
-                    gradient = torch.cat([_real(p.grad).flatten() for p in parameters])
+                    gradient = torch.cat([_real(part).flatten() for part in gradients])
                     parameters = [*map(_real, parameters)]
                     steps = _adam(gradient, state, *group["betas"])
                 parts = steps.flatten().split([p.numel() for p in parameters])
