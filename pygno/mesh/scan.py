@@ -9,7 +9,7 @@ _POINTS = 256  # in one pass over the simplices
 
 
 class SimplexScan:
-    """Answers as a ``SimplexTree`` does, at a cost that grows with the points times the simplices."""
+    """Answers as a ``SimplexTree`` does, at the cost of the points times the simplices."""
 
     def __init__(self, corners: Tensor) -> None:
         self.corners = corners

@@ -218,7 +218,7 @@ def _bisected(simplices: Tensor, body: Body) -> Tensor:
     """
     dim, corners = len(body.center), simplices.shape[1]
     first, second = torch.triu_indices(corners, corners, 1, device=simplices.device)
-    done = []
+    done: list[Tensor] = []
     while (
         len(done) < _EXPORTED_HALVINGS * (corners - 1)
         if is_exporting()

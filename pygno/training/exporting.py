@@ -145,8 +145,8 @@ def _check_exportable(network: Network) -> None:
         )
     if network.reads_volume:
         raise ValueError(
-            "this model integrates over the domain, since it reads a field of the volume or a cloud. "
-            "Only one that reads walls and parameters can be exported."
+            "this model integrates over the domain, since it reads a field of the volume or a "
+            "cloud. Only one that reads walls and parameters can be exported."
         )
     if schema.dim == 1 or cell_dim < schema.dim - 1:
         raise ValueError(
@@ -154,8 +154,8 @@ def _check_exportable(network: Network) -> None:
         )
     if odd := [f.name for f in schema.inputs if f.role == "wall" and (f.computed or f.patch)]:
         raise ValueError(
-            f"pygno derives {odd[0]!r} from the mesh, which a program cannot. Train on a point field "
-            "that holds it."
+            f"pygno derives {odd[0]!r} from the mesh, which a program cannot. Train on a point "
+            "field that holds it."
         )
 
 

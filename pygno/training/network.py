@@ -136,7 +136,7 @@ class Network:
             return self.model(Data.from_dict({key: v[0] for key, v in values.items()}))[None]
         data = Data.from_dict({key: v[is_point] for key, v in values.items()})
         if is_custom:
-            data = data.to(self.dtype)
+            data = data.apply(lambda value: value.to(self.dtype))
         out = self.model(data.update({"batch": is_point.nonzero()[:, 0]}))
         if not isinstance(out, Tensor) or out.shape != (int(is_point.sum()), channels):
             found = list(out.shape) if isinstance(out, Tensor) else f"a {type(out).__name__}"

@@ -34,6 +34,7 @@ class Objective:
         self._squared_distance = LpLoss(per_channel=True, root=False, reduction="none")
         targets, links = config.targets, config.links
         self._owner = [k for k, field in enumerate(targets) for _ in range(field.channels)]
+        self._sums = torch.eye(len(targets), dtype=torch.float64)[self._owner]
         self._shift, self._scale = (
             torch.tensor([v for link in links for v in getattr(link, key)], dtype=torch.float64)
             for key in ("shift", "scale")
@@ -59,7 +60,13 @@ class Objective:
         usual_square, least, size_over_change, size_over_spread, scalar = self._constants.to(out)
         is_own, is_scalar = on_targets(sample, self.schema), scalar > 0
         weight = _normalized(sample.importance, is_own)
-        error, size = (self._mean_squares(f, truth, weight, is_own) for f in (out, 0 * truth))
+        # Off its own location a target is zero, so one integral serves all.
+        out = out * (is_own.to(out) @ self._sums.to(out).T)[:, :, None]
+        squares = self._squared_distance(
+            _as_functions(out), _as_functions(truth), weight.flatten(), _batch_of(weight)
+        )
+        error = self._per_target(squares.mean(0))
+        size = self._per_target((weight[:, None] @ truth.square().mean(2))[:, 0])
         size = size.where((size > 0) & ~is_scalar, usual_square).clamp(min=least)
         relative = (error / size + _TINY).sqrt()
         reported = (relative.detach() * size_over_spread).mean()
@@ -72,14 +79,6 @@ class Objective:
         if any(link.kind == "logarithm" for link in self.config.links):
             loss = loss + _DECADES_WEIGHT * self._log_error(out, truth, weight[..., None] * is_own)
         return loss.where(~is_scalar, _SCALAR_WEIGHT * loss).mean(), reported
-
-    def _mean_squares(self, out: Tensor, truth: Tensor, weight: Tensor, is_own: Tensor) -> Tensor:
-        """Of each target's error, over its own points and all times, ``[b, targets]``."""
-        own = (out * is_own[:, :, None, self._owner], truth)
-        squares = self._squared_distance(
-            *map(_as_functions, own), weight.flatten(), _batch_of(weight)
-        )
-        return self._per_target(squares.mean(0))
 
     def _users_loss(
         self, loss: Loss, sample: Sample, out: Tensor, truth: Tensor, is_own: Tensor
@@ -123,8 +122,7 @@ class Objective:
 
     def _per_target(self, values: Tensor) -> Tensor:
         """Sums each target's channels."""
-        sums = values.new_zeros(*values.shape[:-1], len(self.schema.targets))
-        return sums.index_add(-1, torch.tensor(self._owner, device=values.device), values)
+        return values @ self._sums.to(values)
 
 
 def _normalized(weight: Tensor, is_own: Tensor) -> Tensor:
