@@ -38,3 +38,10 @@ def test_remeshing_breaks_a_transformer_unless_it_has_the_weights(tmp_path):
 def test_the_residual_alone_teaches_the_solution(tmp_path):
     output = run(ROOT / "examples/poisson_from_residual.py", tmp_path, "--steps", "300")
     assert float(re.findall(r"error ([\d.]+)%", output)[0]) < 25  # Zero would be 100 % off.
+
+
+def test_a_shape_that_is_optimised_through_the_surrogate_is_better_in_the_exact_flow(tmp_path):
+    output = run(ROOT / "examples/optimize_airfoil.py", tmp_path, "--cases=30", "--steps=200")
+    before, lift_before, after, lift_after = map(float, re.findall(r"exactly ([\d.]+)", output))
+    assert after < 0.6 * before
+    assert abs(lift_after - lift_before) < 0.05

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 from pygno.models.call import input_of, samples_of, sources_of
 from pygno.models.multiscale import MultiScaleGNO
 from pygno.models.pieces import GPU_POINTS, POINTS, runs_of
-from pygno.models.shape_code import fit_shape_code, further_components
+from pygno.models.shape_code import ShapeCode, fit_shape_code, refit_shape_code
 from pygno.models.walls import (
     MODES,
     Body,
@@ -195,16 +195,24 @@ class BoundaryNO(PositionReader):
         return self
 
     @torch.no_grad()
-    def extend_code(self, spectra: Tensor) -> None:
-        """Adds the ways in which new shapes differ that the code misses. No answer changes."""
-        used = int(self.code_range.count_nonzero())
-        basis, amplitude = further_components(
-            spectra, self.code_mean, self.code_basis[:, :used], self.components - used
-        )
-        new = slice(used, used + len(amplitude))
-        self.code_basis[:, new], self.code_range[new] = basis, amplitude
-        for layer in filter(None, (self.condition[0], self.gain)):
-            layer.get_parameter("weight")[:, new] = 0
+    def refit_spectra(self, spectra: Tensor) -> None:
+        """:meth:`fit_spectra` for a trained model, whose answers change as little as they can."""
+        buffers, old = (self.code_mean, self.code_basis, self.code_range), self._code(spectra)
+        for buffer, value in zip(
+            buffers, refit_shape_code(ShapeCode(*buffers), spectra), strict=True
+        ):
+            buffer.copy_(value)
+        new = self._code(spectra)
+        (changed,) = ((new - old).abs().amax(0) > 1e-4).nonzero(as_tuple=True)
+        # The weights that read a former component now read its best fit by the new ones.
+        with_one = nn.functional.pad(new[:, changed], (0, 1), value=1)
+        fit = torch.linalg.pinv(with_one, rtol=1e-3) @ old[:, changed]
+        layers: list[Any] = [self.condition[0], self.gain]
+        for layer in filter(None, layers):
+            weight = layer.weight[:, changed] @ fit.T
+            layer.weight[:, changed] = weight[:, :-1]
+            if layer.bias is not None:
+                layer.bias += weight[:, -1]
 
     def case_weights(self) -> list[Tensor]:
         """The matrices through which the blocks depend on the shape and the parameters.
@@ -232,8 +240,7 @@ class BoundaryNO(PositionReader):
             spectrum: What :meth:`read_walls` gives for each sample.
         """
         parameters = domain_mean(x[..., self.case_inputs], quad_weight)
-        code = self.code_range * ((spectrum - self.code_mean).to(x.dtype) @ self.code_basis).tanh()
-        case = torch.cat([code, parameters], 1)
+        case = torch.cat([self._code(spectrum), parameters], 1)
         condition = self.condition(case)
 
         if self.walls:
@@ -277,6 +284,10 @@ class BoundaryNO(PositionReader):
             spectrum = self.read_walls(walls, values)
         out = self.answer(*(part[None] for part in (x, pos, weight, offsets, spectrum)))[0]
         return out if query_pos is None else out[len(data.pos) :]
+
+    def _code(self, spectrum: Tensor) -> Tensor:
+        centered = (spectrum - self.code_mean).to(self._dtype)
+        return self.code_range * (centered @ self.code_basis).tanh()
 
     def _values(self, data: Data) -> Tensor:
         if self.in_channels:

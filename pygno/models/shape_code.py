@@ -40,22 +40,22 @@ def fit_shape_code(spectra: Tensor, most: int) -> ShapeCode:
     return ShapeCode(mean, axes[kept].T / limit, half_whitened)
 
 
-def further_components(
-    spectra: Tensor, mean: Tensor, basis: Tensor, most: int
-) -> tuple[Tensor, Tensor]:
-    """The basis and amplitudes for what a code of other shapes misses of these spectra."""
-    spectra, mean, basis = spectra.double(), mean.double(), basis.double()
-    shift, varying = spectra.mean(0) - mean, spectra - spectra.mean(0)
+def refit_shape_code(code: ShapeCode, spectra: Tensor) -> ShapeCode:
+    """The same slots, for new shapes. Components that they do not saturate stay as they are.
 
-    def without(directions: Tensor) -> Tensor:
-        axes = torch.linalg.qr(directions).Q
-        return varying - varying @ axes @ axes.T
-
-    seen = basis[:, ((spectra - mean) @ basis).abs().amax(0) < _LINEAR_RANGE]
-    is_missed = without(seen).square().sum() > _MISSED * varying.square().sum()
-    # Components across the shift are centred on the new shapes, although the mean stays.
-    code = fit_shape_code(without(torch.column_stack([seen, shift])), most * bool(is_missed))
-    return code.basis, code.amplitude
+    The other slots are given to what those miss, if that is much.
+    """
+    spectra, (mean, basis, amplitude) = spectra.double(), (part.double() for part in code)
+    stays = (amplitude > 0) & (((spectra - mean) @ basis).abs().amax(0) < _LINEAR_RANGE)
+    axes = torch.linalg.qr(basis[:, stays]).Q
+    unseen = (spectra - mean) - (spectra - mean) @ axes @ axes.T
+    if unseen.var(0, correction=0).sum() <= _MISSED * spectra.var(0, correction=0).sum():
+        return code
+    new, (free,) = fit_shape_code(unseen, int((~stays).sum())), (~stays).nonzero(as_tuple=True)
+    basis, amplitude, filled = basis * stays, amplitude * stays, free[: len(new.amplitude)]
+    basis[:, filled], amplitude[filled] = new.basis, new.amplitude
+    # The mean moves only across the components that stay.
+    return ShapeCode(mean + new.mean, basis, amplitude)
 
 
 def _independent(scores: Tensor) -> list[int]:

@@ -8,18 +8,35 @@ from unittest.mock import patch
 
 from lightning.pytorch.callbacks import LambdaCallback
 from safetensors.torch import save_file
+from torch import nn
 from training.problems import averaging, train
 
 from pygno.training.fit import loop
 
 SAMPLES = [averaging(seed, 3 + 2 * (seed % 4)) for seed in range(12)]
-BATCH_SIZES = {"five": 5, "two": 2, "killed": 5, "resumed": 5}
+BATCH_SIZES = {"five": 5, "two": 2, "killed": 5, "resumed": 5, "own": 4}
+
+
+class Pointwise(nn.Module):
+    def __init__(self, in_channels, out_channels, dim):
+        super().__init__()
+        self.used, self.unused = nn.Linear(in_channels, out_channels), nn.Linear(2, 2)
+
+    def forward(self, data):
+        return self.used(data.x)
+
+
+MODELS = {"own": Pointwise}
 
 
 def run(folder, name):
     def record(trainer, module):
         if module.progress.step == 0 and trainer.global_rank == trainer.world_size - 1:
-            grads = {key: p.grad.contiguous() for key, p in module.surrogate.named_parameters()}
+            grads = {
+                k: p.grad.contiguous()
+                for k, p in module.surrogate.named_parameters()
+                if p.grad is not None
+            }
             save_file(grads, folder / f"{name}.safetensors")
         if name == "killed" and module.progress.step == 7 and trainer.global_rank == 1:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -29,6 +46,7 @@ def run(folder, name):
             SAMPLES,
             folder / name.replace("resumed", "killed"),
             batch_size=BATCH_SIZES[name],
+            **{"model": MODELS[name], "options": None} if name in MODELS else {},
             max_steps=10,
             max_points=60,
             validation=0.25,

@@ -21,17 +21,21 @@ def assert_as_one_process(folder, name):
     found, expected = (load_file(at / f"{name}.safetensors") for at in (folder, folder / "alone"))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
     last = json.loads((folder / name / "history.json").read_text())["history"][-1]
-    held_out = [shared_training.SAMPLES[i] for i in splitting.split(12, 0.25, 0)[1]]
+    held_out = [shared_training.SAMPLES[i] for i in splitting.split(range(12), 0.25, 0)[1]]
     assert last["step"] == 10
     assert last["validation"] == pytest.approx(
-        evaluate(pygno.load_model(folder / name), held_out).error, rel=1e-4
+        evaluate(pygno.load_model(folder / name, model=shared_training.MODELS.get(name)), held_out)
+        .scores["u"]
+        .error,
+        rel=1e-4,
     )
 
 
 @pytest.mark.torchrun
 def test_three_ranks_give_the_gradient_of_one_also_if_one_has_no_sample(tmp_path):
-    result = torchrun(3, shared_training.__file__, tmp_path, "five", "two")
+    result = torchrun(3, shared_training.__file__, tmp_path, "five", "two", "own")
     assert result.returncode == 0, result.stderr
+    assert_as_one_process(tmp_path, "own")
     assert_as_one_process(tmp_path, "five")
     assert_as_one_process(tmp_path, "two")
 

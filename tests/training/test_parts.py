@@ -98,6 +98,16 @@ def test_the_split_is_a_partition_with_a_sample_on_each_side(count, share, seed)
     assert abs(len(held) - share * count) <= 1
 
 
+@given(
+    st.lists(st.integers(0, 6), min_size=1, max_size=40), st.floats(0.01, 0.99), st.integers(0, 9)
+)
+def test_no_group_lies_on_both_sides(groups, share, seed):
+    members, held = ({groups[k] for k in side} for side in split(groups, share, seed))
+    assert not members & held
+    assert bool(held) == (len({*groups}) > 1)
+    assert members
+
+
 def test_the_spacing_of_a_grid_is_its_step():
     mesh = box("quad", 50)
     assert spacing(mesh.pos, mesh.quad_weight) == pytest.approx((0.02, 0.02), rel=1e-4)

@@ -294,7 +294,7 @@ def _first_checkpoint(
     if base is not None:
         surrogate.model.load_state_dict(base.model.state_dict())
     if network.is_field and network.reads_walls:
-        fit = surrogate.model.fit_spectra if base is None else surrogate.model.extend_code
+        fit = surrogate.model.fit_spectra if base is None else surrogate.model.refit_spectra
         fit(batches.spectra())
     # A fault in a user's code shows before anything is written, and lazy layers take their shapes.
     surrogate.eval()
