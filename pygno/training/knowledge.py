@@ -16,7 +16,7 @@ from pygno.training.novelty import Familiar, fit_familiar
 from pygno.training.uncertainty import ErrorModel
 
 _PREFIX = "pygno/"
-_SAME = 0.02  # of the scatter of the whole shapes: surroundings that differ by less are one
+_SAME = 0.05  # of the scatter of the whole shapes: surroundings that differ by less are one
 
 
 class Knowledge(NamedTuple):

@@ -131,18 +131,20 @@ def _uncalibrated(network: Network, pattern: Pattern | None, sample: Sample, out
 
 
 def _size(network: Network, sample: Sample, out: Tensor) -> Tensor:
-    """What an error is in proportion to: the target's scale and load, or else its own value."""
-    config, rows = network.config, []
-    for field, link in zip(config.targets, config.links, strict=True):
-        is_relative = link.kind == "logarithm" or field.location == CASE
-        least = link.floor or link.least_size
-        rows += [
-            (s, is_relative and p and s > 0, least)
-            for s, p in zip(link.scale, link.is_positive, strict=True)
-        ]
-    scale, relative, floor = out.new_tensor(rows).T
+    """What an error is in proportion to: the target's scale and load, times a power of its value.
+
+    A positive number has too few cases for a pattern, and its error grows more slowly than it does.
+    """
+    rows = []
+    for field, link in zip(network.config.targets, network.config.links, strict=True):
+        for scale, is_positive in zip(link.scale, link.is_positive, strict=True):
+            power = (
+                1 if link.kind == "logarithm" else 0.5 * (is_positive and field.location == CASE)
+            )
+            rows.append((scale, power * (scale > 0), link.floor or link.least_size))
+    scales, powers, floors = out.new_tensor(rows).T
     load = _load(network, sample)
-    return out.abs().maximum(floor * load).where(relative > 0, scale * load)
+    return (scales * load) ** (1 - powers) * out.abs().maximum(floors * load) ** powers
 
 
 def _load(network: Network, sample: Sample) -> Tensor:

@@ -84,9 +84,11 @@ class Score:
 
     @property
     def is_trivial(self) -> bool:
-        """Whether the model is over 1 % off, and no better than the baseline."""
+        """Whether the model is over 1 % off, and not even a tenth better than the baseline."""
         error, baseline = self.error, self.baseline
-        return error is not None and baseline is not None and error >= max(baseline, _NEGLIGIBLE)
+        return (
+            error is not None and baseline is not None and error >= max(0.9 * baseline, _NEGLIGIBLE)
+        )
 
     def summary(self) -> dict[str, Any]:
         """For strict JSON. ``bias`` is the mean signed error: below zero, a peak is too low."""
