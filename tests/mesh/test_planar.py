@@ -21,7 +21,7 @@ def mixed():
 @pytest.mark.parametrize("flat", [block("quad", jitter=0.3), block("triangle"), mixed()])
 def test_flattening_undoes_an_extrusion(flat, axis):
     layer = extruded(flat, axis)
-    mesh, node, cell = flatten(layer)
+    mesh, node, cell, _ = flatten(layer)
     assert layer.pos.size(1) == 3
     for key in ("pos", "quad_weight", "u", "cell_number", "group_left", "cell_type", "origin"):
         assert_close(mesh[key], flat[key])
@@ -46,7 +46,7 @@ def test_pieces_stay_apart_and_listed_faces_become_lines():
     cells = {"quad": [solids[0, :4].tolist(), [a, b, b + n, a + n]], "hexahedron": solids}
     groups = {"front": torch.arange(n), "gate": [a, b, a + n, b + n], "probe": [a + n]}
     pos = torch.cat([layer.pos, torch.ones(1, 3)])
-    mesh, node, cell = flatten(pygno.from_cells(pos, cells, groups=groups))
+    mesh, node, cell, _ = flatten(pygno.from_cells(pos, cells, groups=groups))
     assert (node[-1], cell.tolist()) == (-1, [-1, 0, 1, 2, 3, 4])
     assert_close(mesh.pos, flat.pos)
     assert sorted(mesh.groups()) == ["gate", "probe"]
