@@ -96,6 +96,12 @@ def _seed():
 
 
 @pytest.fixture
+def impatient(monkeypatch):
+    """A reader of VTK's that hangs is stopped sooner."""
+    monkeypatch.setattr("pygno.io.vtk_process._SECONDS", 2)
+
+
+@pytest.fixture
 def shared():
     """The folder of other people's meshes and data."""
     if "PYGNO_TEST_DATA" not in os.environ:

@@ -18,7 +18,7 @@ from pygno.io.reading import parse
 from pygno.io.writing import write
 
 # Raise this when a reader, a quadrature rule or a transform comes to give other numbers.
-_VERSION = 2
+_VERSION = 3
 # The format stores an EdgeIndex as a plain tensor. This attribute holds the rest of it.
 _GRAPHS = "pygno_graphs"
 

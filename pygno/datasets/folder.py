@@ -10,9 +10,9 @@ from torch_geometric.data import Dataset
 
 from pygno.data import MeshData
 from pygno.datasets.cache import cache_folder, cached
-from pygno.datasets.companions import companions
 from pygno.datasets.fingerprint import fingerprint
 from pygno.datasets.listing import mesh_files
+from pygno.io.companions import companions
 from pygno.io.importing import check_options
 from pygno.io.reading import read, read_series
 

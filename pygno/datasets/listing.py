@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from pygno.datasets.cache import is_cache_entry
-from pygno.datasets.companions import companions
+from pygno.io.companions import companions
 from pygno.io.formats import SUFFIXES, suffix_of
 from pygno.io.openfoam import is_case
 from pygno.io.reading import SERIES_SUFFIXES

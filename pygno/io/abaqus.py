@@ -1,5 +1,6 @@
 """Abaqus input. meshio knows no parts, keeps only the last *NODE and stops at a comment."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from pygno.io.abaqus_elements import kind_of
 from pygno.io.abaqus_sets import Sets
 from pygno.io.abaqus_syntax import Block, keyword_blocks
-from pygno.io.connectivity import rows_of
+from pygno.io.connectivity import rows_of, starts
 from pygno.io.contents import Contents, Unreadable, join
 from pygno.io.foreign import write as write
 from pygno.quadrature.inputs import as_cells
@@ -27,16 +28,23 @@ class _Scope:
 
 
 def read(path: Path) -> Contents:
+    return read_numbered(path)[0]
+
+
+def read_numbered(path: Path) -> tuple[Contents, np.ndarray]:
+    """Also gives the number that each node has in its part."""
     scopes = _scopes(path)
-    pieces, numbers = zip(*map(_mesh, scopes), strict=True)
+    pieces, numbers = zip(*map(_nodes, scopes), strict=True)
     whole = join(pieces)
+    whole.cells = as_cells(_elements(scopes, numbers))
     if not len(whole.cells.size):
         raise Unreadable("it has no *ELEMENT. It is cut short, or is not Abaqus input.")
     sets = Sets(whole, {scope.prefix: own for scope, own in zip(scopes, numbers, strict=True)})
     for scope in scopes:
         for block in scope.blocks:
             sets.add(scope.prefix, block)
-    return whole
+    sets.make_groups()
+    return whole, np.concatenate([own["NSET"] for own in numbers])
 
 
 def _scopes(path: Path) -> list[_Scope]:
@@ -58,17 +66,27 @@ def _scopes(path: Path) -> list[_Scope]:
     return [*(instances or (_Scope(f"{name}.", part) for name, part in parts.items())), model]
 
 
-def _mesh(scope: _Scope) -> tuple[Contents, dict[str, np.ndarray]]:
-    """The nodes and cells of a scope, and the numbers that its sets call them by."""
+def _elements(scopes: list[_Scope], numbers: Sequence[dict[str, np.ndarray]]) -> Iterator[tuple]:
+    """Those of the assembly, such as springs, may join the nodes of several instances."""
+    names = [scope.prefix[:-1].upper() for scope in scopes]
+    first = starts(np.array([len(own["NSET"]) for own in numbers]))
+    for k, scope in enumerate(scopes):
+        for block in (block for block in scope.blocks if block.keyword == "ELEMENT"):
+            kind, table = kind_of(block.options["TYPE"].upper()), block.table()
+            numbers[k]["ELSET"] = np.append(numbers[k]["ELSET"], table[:, 0])
+            index, owner = table[:, 1:].copy(), np.full(table.shape, k)
+            if "." in block.text:
+                owner.flat[:] = [names.index(name) if name else k for name in block.instances()]
+            for j in np.flatnonzero(np.bincount(owner.ravel())).tolist():
+                own = owner[:, 1:] == j
+                index[own] = first[j] + rows_of(numbers[j]["NSET"], index[own])
+            yield kind, index[:, [0, 2, 1]] if kind == "line3" else index
+
+
+def _nodes(scope: _Scope) -> tuple[Contents, dict[str, np.ndarray]]:
+    """The nodes of a scope, and the numbers that it calls them by."""
     nodes = np.vstack([np.empty((0, 4)), *(b.table() for b in scope.blocks if b.keyword == "NODE")])
     numbers = {"NSET": nodes[:, 0].astype(np.int64), "ELSET": np.empty(0, np.int64)}
-    blocks = []
-    for block in scope.blocks:
-        if block.keyword == "ELEMENT":
-            kind, table = kind_of(block.options["TYPE"].upper()), block.table()
-            index = table[:, [1, 3, 2]] if kind == "line3" else table[:, 1:]
-            blocks.append((kind, rows_of(numbers["NSET"], index)))
-            numbers["ELSET"] = np.append(numbers["ELSET"], table[:, 0])
     points = nodes[:, 1:]
     # An instance is moved, and then turned about the line through two points.
     for row in (np.array(row, np.float64) for row in scope.placement):
@@ -78,4 +96,4 @@ def _mesh(scope: _Scope) -> tuple[Contents, dict[str, np.ndarray]]:
             points = turn.apply(points - row[:3]) + row[:3]
         else:
             points = points + np.pad(row, (0, 3 - len(row)))
-    return Contents(points, as_cells(blocks)), numbers
+    return Contents(points), numbers

@@ -9,6 +9,7 @@ from pygno.io.connectivity import rows_of, select
 from pygno.io.contents import Contents, Unreadable
 
 _SETS = {"NODE": "NSET", "NSET": "NSET", "ELEMENT": "ELSET", "ELSET": "ELSET"}
+_ENDINGS = {"NSET": ".nodes", "NAME": ".surface", "ELSET": ".elements"}
 
 
 class Sets:
@@ -22,6 +23,7 @@ class Sets:
 
     def __init__(self, whole: Contents, scopes: dict[str, dict[str, np.ndarray]]) -> None:
         self.whole, self.has_several = whole, len(scopes) > 2
+        self.found: dict[tuple[str, str, str], np.ndarray] = {}
         self.rows: dict[tuple[str, str], np.ndarray] = {}
         self.spelling: dict[str, str] = {}
         self.numbers = {}
@@ -49,7 +51,20 @@ class Sets:
             self.whole.leave_out([name], str(error))
             return
         if "INTERNAL" not in options:
-            self.whole.add_to_group(self.spelling.setdefault(name.upper(), name), nodes)
+            own = prefix, kind, self.spelling.setdefault(options[kind].upper(), options[kind])
+            self.found[own] = np.append(self.found.get(own, nodes[:0]), nodes)
+
+    def make_groups(self) -> None:
+        """Of different sets with one name, the assembly's keeps it, and then that of nodes."""
+        groups = self.whole.groups
+        for key in sorted(self.found, key=lambda key: (bool(key[0]), [*_ENDINGS].index(key[1]))):
+            (prefix, kind, name), nodes = key, self.found[key]
+            names = [name] * (not self.has_several) + [
+                prefix + name,
+                prefix + name + _ENDINGS[kind],
+            ]
+            fits = (n for n in names if not len(np.setxor1d(groups.get(n, nodes), nodes)))
+            groups[next(fits)] = nodes
 
     def _members(self, kind: str, prefix: str, block: Block) -> np.ndarray:
         if block.keyword in ("NODE", "ELEMENT"):

@@ -14,7 +14,11 @@ from pygno.io.numbers import Numbers
 
 # These add or move nodes or elements.
 _UNSUPPORTED = {"NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY"}
+_OF_INSTANCE = re.compile(r'(?:"?([^\s,"][^\n,"]*)"?\.)?(\d+)(?![^\s,])')
 _INCLUDE = r'(?im)^[ \t]*\*INCLUDE[ \t]*,[ \t]*INPUT[ \t]*=[ \t]*"?([^",\n]+).*'
+
+# A keyword line that ends in a comma goes on in the next, unless data follows.
+_KEYWORD_LINES = re.compile(r"(?i)(.*,\s*\n(?=\s*([\w ]+=|(generate|internal|unsorted)\b)))*.*")
 
 
 class Block(NamedTuple):
@@ -26,10 +30,15 @@ class Block(NamedTuple):
         lines = (line.strip().rstrip(",") for line in self.text.splitlines())
         return [[word.strip() for word in line.split(",")] for line in lines if line]
 
+    def instances(self) -> list[str]:
+        """For each number of an *ELEMENT, the instance that is named before it, if any."""
+        return [name.upper() for name, _ in _OF_INSTANCE.findall(self.text)]
+
     def table(self) -> np.ndarray:
         """The rows of a *NODE or *ELEMENT, each beginning with its number."""
         if self.keyword == "ELEMENT":  # whose rows may run over several lines
-            values = Numbers.from_text(self.text.replace(",", " "), np.int64).values
+            text = _OF_INSTANCE.sub(r"\2", self.text) if "." in self.text else self.text
+            values = Numbers.from_text(text.replace(",", " "), np.int64).values
             width = 1 + ELEMENTS[kind_of(self.options["TYPE"].upper())].nodes
             if len(values) % width:
                 raise Unreadable(f"a {self.options['TYPE']} element lacks nodes. Is it cut short?")
@@ -42,8 +51,8 @@ class Block(NamedTuple):
 def keyword_blocks(path: Path) -> Iterator[Block]:
     text = re.sub(r"(?m)^[ \t]*\*\*.*\n?", "", included_text(path, _INCLUDE))
     for block in re.split(r"(?m)^[ \t]*\*", text)[1:]:
-        # A keyword line that ends in a comma goes on in the next, unless data follows.
-        line, _, body = re.sub(r"\A(.*,)\s*\n(?=\s*\w+\s*=)", r"\1", block).partition("\n")
+        head = next(_KEYWORD_LINES.finditer(block))
+        line, body = head[0].replace("\n", ""), block[head.end() + 1 :]
         keyword, *rest = line.split(",")
         keyword = "".join(keyword.split()).upper()
         pairs = (option.partition("=") for option in rest)

@@ -63,7 +63,7 @@ def without_aliases(cells: Cells) -> Cells:
 
 
 def wedges_turned(cells: Cells) -> Cells:
-    """VTK and SU2 list a linear wedge the other way round from meshio."""
+    """SU2, and VTK before 9.7, list a linear wedge the other way round from meshio."""
     wedges = (cells.kind.numpy() == CELL_TYPES["wedge"]) & (cells.size.numpy() == 6)
     return reordered(cells, wedges, [0, 2, 1, 3, 5, 4])
 

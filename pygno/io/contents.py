@@ -65,6 +65,11 @@ class Contents:
     def add_to_group(self, name: str, nodes: np.ndarray) -> None:
         self.groups[name] = np.append(self.groups[name], nodes) if name in self.groups else nodes
 
+    def add_node_set(self, name: str, nodes: np.ndarray) -> None:
+        """A group of nodes, apart from any group of cells or faces that has the name."""
+        is_other = name in self.groups and len(np.setxor1d(self.groups[name], nodes))
+        self.groups[f"{name}.nodes" if is_other else name] = nodes
+
     def add_to_patch(self, name: str, rows: np.ndarray) -> None:
         self.patches[name] = np.append(self.patches[name], rows) if name in self.patches else rows
 

@@ -24,8 +24,8 @@ from pygno.quadrature.inputs import as_cells
 
 FORMAT = "mesh data"
 
-# These readers wait for ever at the end of a file that is cut short. True if they take bytes.
-_WAITING = {"tecplot": False, "mdpa": True, "ansys": True}
+# These readers wait for ever at the end of a file that is cut short.
+_WAITING = {"mdpa"}
 _remarks: contextvars.ContextVar[io.StringIO | None] = contextvars.ContextVar("", default=None)
 _Console = _common.Console
 
@@ -65,18 +65,13 @@ class _Finite(io.FileIO):
 
 
 def read(path: Path) -> Contents:
-    return read_as(meshio.extension_to_filetypes[suffix_of(path)][0], path)
-
-
-def read_as(name: str, path: Path) -> Contents:
+    name = meshio.extension_to_filetypes[suffix_of(path)][0]
     _check_whole(name, path)
     with contextlib.ExitStack() as stack:
         remarks = stack.enter_context(_remarks_kept())
         source: Any = str(path)
         if name in _WAITING:
             source = stack.enter_context(io.BufferedReader(_Finite(path)))
-            if not _WAITING[name]:
-                source = stack.enter_context(io.TextIOWrapper(source, "utf-8", "replace"))
         contents = from_mesh(_helpers.reader_map[name](source))
     if "End-of-file" in remarks.getvalue() or not len(contents.cells.size):
         raise Unreadable("it lacks its cells or its end. Is the file cut short?")

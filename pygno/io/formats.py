@@ -6,7 +6,9 @@ from types import ModuleType
 
 _MODULES = {
     "gmsh": ".msh",
-    "vtk": ".vtu .vtk .vtp .vts .vtr .vti .pvtu .pvtp .pvts .pvtr .pvti .vtm .pvd",
+    "vtk": ".vtu .vtk .vtp .vts .vtr .vti .pvtu .pvtp .pvts .pvtr .pvti .vtm .pvd .vtkhdf .hdf",
+    "results": ".case .encas .cas .cas.h5 .msh.h5 .cgns .e .exo .ex2 .exii .dat .tec",
+    "calculix": ".frd",
     "openfoam": ".foam",
     "xdmf": ".xdmf .xmf",
     "su2": ".su2",
@@ -21,15 +23,15 @@ _MODULES = {
     "table": ".csv .tsv .xyz .pts .txt",
     "wkt": ".wkt",
     "npz": ".npz",
-    "foreign": ".avs .cgns .dat .dato .dato.gz .e .ele .ex2 .exo .f3grid .h5m .hmf .mdpa .med "
-    ".node .post .post.gz .tec .ugrid .vol .vol.gz .xml",
+    "foreign": ".avs .dato .dato.gz .ele .f3grid .h5m .hmf .mdpa .med .node .post .post.gz .ugrid "
+    ".vol .vol.gz .xml",
 }
 SUFFIXES = {suffix: name for name, suffixes in _MODULES.items() for suffix in suffixes.split()}
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and with the one before it if the file is compressed."""
-    return "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :]).lower()
+    """In lower case, and with the one before it if that tells the format."""
+    return "".join(path.suffixes[-2 if path.suffix.lower() in (".gz", ".h5") else -1 :]).lower()
 
 
 def format_of(path: Path) -> ModuleType:

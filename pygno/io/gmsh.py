@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pygno.io import foreign
-from pygno.io.connectivity import dims, group_cells, rows_of, tag_name
+from pygno.io import results
+from pygno.io.connectivity import group_cells, rows_of, tag_name
 from pygno.io.contents import Contents, Steps, Unreadable
 from pygno.io.gmsh_mesh import Encoding, Mesh, Sections, mesh_22, mesh_41
 from pygno.io.gmsh_writing import write as write
@@ -25,7 +25,7 @@ _OPENING = re.compile(rb"\$(\w+)[ \t\r]*\n")
 def read(path: Path) -> Steps:
     raw = path.read_bytes()
     if raw.lstrip()[:1] == b"(":
-        return [functools.partial(_fluent, path)]
+        return results.read(path)  # Fluent has the same suffix.
     sections = _sections(raw)
     header = re.match(rb"\s*(2|4\.1)\S*\s+([01])\s+([48])\s*\n?", b"".join(sections["MeshFormat"]))
     if not header:
@@ -47,13 +47,6 @@ def read(path: Path) -> Steps:
     # A field that is given only once holds at every step.
     times = sorted({time for field in series.values() if len(field) > 1 for time in field})
     return [functools.partial(_at, time, series, mesh, encoding) for time in times or [(0.0, 0)]]
-
-
-def _fluent(path: Path) -> Contents:
-    contents = foreign.read_as("ansys", path)
-    if dims(contents.cells).max() < contents.points.shape[1]:
-        raise Unreadable("it is a Fluent mesh that lists only faces. Export it as VTK.")
-    return contents
 
 
 def _sections(raw: bytes) -> Sections:
@@ -83,7 +76,7 @@ def _series(sections: Sections) -> Series:
 def _data_header(body: bytes) -> tuple[str, float, list[int], int]:
     lines = io.BytesIO(body)
     strings, reals, integers = ([next(lines) for _ in range(int(next(lines)))] for _ in range(3))
-    name = strings[0].decode(errors="replace").strip().strip('"')
+    name = strings[0].decode(errors="replace").strip().removeprefix('"').removesuffix('"')
     return name, float(reals[0]) if reals else 0.0, list(map(int, integers)), lines.tell()
 
 

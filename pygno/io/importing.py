@@ -9,12 +9,15 @@ from torch import Tensor
 from pygno.cells.elements import CELL_TYPES
 from pygno.cells.storage import Cells, split_cells
 from pygno.data import PATCH, POINT_SETS, MeshData, case_field_key
+from pygno.io.connectivity import dims, select, starts
 from pygno.io.contents import Contents
 from pygno.mesh.planar import NotPlanar, flatten_along
 from pygno.quadrature.assembly import assemble, cast_field, cast_pos
-from pygno.quadrature.cells import cell_weights, domain_cells
+from pygno.quadrature.cells import cell_weights, domain_cells, node_weights
+from pygno.quadrature.clouds import as_cloud
 from pygno.quadrature.delaunay import delaunay_weights
 from pygno.quadrature.inputs import as_cells, as_mask, as_pos, as_tensor, check_nodes
+from pygno.quadrature.surface import is_sheet, surface_weights
 
 
 def check_options(dtype: torch.dtype, dim: int | None) -> None:
@@ -49,6 +52,7 @@ def to_data(contents: Contents, dtype: torch.dtype, dim: int | None, center: boo
     check_nodes(cells, len(pos))
     domain = domain_cells(split_cells(*cells))
     weight = cell_weights(pos, domain) if domain else _cloud_weights(contents, pos)
+    _check_loose_cells(contents, pos, weight)
     origin = middle(pos) if center else pos.new_zeros(1, dim)
     data = _assemble(contents, pos - origin, weight, cells, domain, dtype)
     data.origin = origin
@@ -121,6 +125,30 @@ def _flattened(layer: MeshData, axes: tuple[int, ...]) -> MeshData:
         ) from error
 
 
+def _check_loose_cells(contents: Contents, pos: Tensor, weight: Tensor) -> None:
+    """Cells of a lower dimension that bound nothing, such as shells beside solids, weigh nothing.
+
+    That is refused if they outgrow the rest: in their extent, or as the skin of a cube as large.
+    """
+    cells, dim = contents.cells, dims(contents.cells)
+    top = dim.max(initial=0)
+    for lower in set(np.flatnonzero(np.bincount(dim)).tolist()) - {0, top}:
+        own = select(cells, dim == lower)
+        is_loose = np.logical_or.reduceat(weight.numpy()[own.nodes] == 0, starts(own.size.numpy()))
+        if is_loose.any():
+            kind = {1: "beams", 2: "shells", 3: "solids"}
+            loose = f"{is_loose.sum():,} of its {kind[lower]} bound none of its {kind[top]}"
+            share = node_weights(pos, domain_cells(split_cells(*select(own, is_loose))))
+            reach, room = (np.ptp(pos[part > 0].numpy(), axis=0).max() for part in (share, weight))
+            skin = 2 * top * weight.sum() ** (lower / top) if lower == top - 1 else np.inf
+            if reach > 3 * room or share.sum() > skin:
+                raise ValueError(
+                    f"{loose} and are the greater part of it, but a domain has cells of one "
+                    "dimension. Save only those that you want."
+                )
+            contents.notes.append(f"{loose}, and have no weight")
+
+
 def _only_marks_points(contents: Contents) -> bool:
     """Viewers draw only cells, so a cloud often comes with a vertex cell at each point."""
     nodes, _, kind = contents.cells
@@ -133,11 +161,15 @@ def _only_marks_points(contents: Contents) -> bool:
 
 def _cloud_weights(contents: Contents, pos: Tensor) -> Tensor:
     if "quad_weight" not in contents.point_fields:
-        contents.notes.append(
-            "it has no cells, so its weights fill the convex hull of its points. For other "
-            "weights, give the points to pygno.from_points"
+        is_surface = is_sheet(as_cloud(pos)[0])
+        domain = (
+            "the surface that its points lie on" if is_surface else "the convex hull of its points"
         )
-        return delaunay_weights(pos)
+        contents.notes.append(
+            f"it has no cells, so its weights fill {domain}. For other weights, give the points to "
+            "pygno.from_points"
+        )
+        return surface_weights(pos) if is_surface else delaunay_weights(pos)
     weight = torch.from_numpy(contents.point_fields.pop("quad_weight").astype(np.float64)).flatten()
     if len(weight) != len(pos) or not (weight.isfinite() & (weight >= 0)).all():
         raise ValueError("its quad_weight must be one finite number, not negative, for each point.")

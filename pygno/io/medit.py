@@ -22,6 +22,7 @@ _KINDS = {
     "quadrilaterals": "quad",
     "tetrahedra": "tetra",
     "prisms": "wedge",
+    "pentahedra": "wedge",
     "pyramids": "pyramid",
     "hexahedra": "hexahedron",
     "hexaedra": "hexahedron",
@@ -30,12 +31,12 @@ _KINDS = {
     "quadrilateralsq2": "quad9",
     "tetrahedrap2": "tetra10",
 }
-_OTHER_CELLS = rf"({'|'.join(_KINDS)})[pq]\d(ordering)?|polygons|polyhedra"
+_OTHER_CELLS = rf"({'|'.join(_KINDS)})[pq]\d(ordering)?|polygons|.*h?edra|quad.*"
 
 
 def read(path: Path) -> Contents:
     binary = path.suffix.lower() == ".meshb"
-    contents = foreign.read_as("medit", path) if binary else _read_text(path)
+    contents = foreign.read(path) if binary else _read_text(path)
     tagged = tagged_cells(contents.cells, contents.cell_fields[_REF])
     group_cells(contents, [(tag_name(*key), rows) for key, rows in tagged.items()])
     return contents

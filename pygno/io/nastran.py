@@ -14,7 +14,7 @@ FORMAT = "Nastran bulk data"
 
 # The kinds that a card can be. The nodes on its edges may all be left out.
 _CARDS = {
-    **dict.fromkeys(["CROD", "CBAR", "CBEAM", "CTUBE"], ("line",)),
+    **dict.fromkeys(["CROD", "CBAR", "CBEAM", "CTUBE", "CBEND", "CONROD"], ("line",)),
     **dict.fromkeys(["CTRIA3", "CTRIAR", "CTRAX3", "CPLSTN3", "CPLSTS3"], ("triangle",)),
     **dict.fromkeys(["CQUAD4", "CQUADR", "CSHEAR", "CQUADX4", "CPLSTN4", "CPLSTS4"], ("quad",)),
     **dict.fromkeys(["CTRIA6", "CTRAX6", "CPLSTN6", "CPLSTS6"], ("triangle", "triangle6")),
@@ -25,7 +25,11 @@ _CARDS = {
     "CPENTA": ("wedge", "wedge15"),
     "CHEXA": ("hexahedron", "hexahedron20"),
 }
-_UNSUPPORTED = re.compile(r"C(TRI|TRAX|QUAD|PLST|TETR|PYR|PENT|HEX).*|BEGIN.*|=.*")
+# Elements without a length, area or volume. Every element's card begins with C.
+_CONNECTORS = re.compile(
+    r"C(ELAS|DAMP|MASS|BUSH|ONM|GAP|VISC|WELD|FAST|SEAM|HBDY|AERO|ONV).*|RB(AR|E).*|RROD|RSPLINE"
+)
+_UNSUPPORTED = re.compile(r"C(?!ORD|REEP|SET|LOAD|SSCHD).*|BEGIN.*|=.*")
 # Nastran lists the upright edges before those of the top face, and VTK after them.
 _ORDERS = {
     "wedge15": [*range(9), 12, 13, 14, 9, 10, 11],
@@ -40,6 +44,7 @@ def read(path: Path) -> Contents:
     if not rest:
         raise Unreadable("it has no ENDDATA. It is cut short, or is not Nastran bulk data.")
     numbers, points, rows, kinds, properties = [], [], [], [], []
+    connectors: dict[str, None] = {}
     for card, fields in _cards(bulk):
         if card in ("GRID", "GRDSET") and int(fields[1] or 0):
             raise Unreadable("GRID points in local coordinate systems are not supported.")
@@ -47,15 +52,20 @@ def read(path: Path) -> Contents:
             numbers.append(int(fields[0]))
             points.append([_real(field) for field in fields[2:5]])
         elif card in _CARDS:
+            if card == "CONROD":  # which has no property
+                fields.insert(1, "")
             kind, nodes = _cell(card, fields)
             rows.append(nodes)
             kinds.append(ELEMENTS[kind].number)
             properties.append(int(fields[1] or 0))
+        elif _CONNECTORS.fullmatch(card):
+            connectors[card] = None
         elif _UNSUPPORTED.fullmatch(card):
             raise Unreadable(f"{card} cards are not supported.")
     cells = listed_cells(rows, kinds)
     cells.nodes.numpy()[:] = rows_of(numbers, cells.nodes)
     contents = Contents(np.array(points), cells)
+    contents.leave_out(connectors, "these elements are no part of the domain")
     ids = np.array(properties)
     # Beams often have a property each, and a mask for every one would fill the memory.
     if len(used := np.unique(ids[ids > 0])) > 1000:

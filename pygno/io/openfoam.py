@@ -5,7 +5,6 @@ import gzip
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -57,7 +56,7 @@ def read(path: Path) -> Steps:
 
 def _directory(path: Path) -> Path:
     """ParaView opens a case by an empty file in it."""
-    return path.parent if path.is_file() else path
+    return path if path.is_dir() else path.parent
 
 
 def _times(folder: Path) -> dict[float, Path]:
@@ -113,18 +112,13 @@ def _stored(file: Path) -> Path | None:
 
 
 def _at(case: Path, parts: list[Path], time: float | None) -> Contents:
-    # VTK takes a second to import, which listing a folder need not wait for.
-    import pyvista
-
-    from pygno.io.vtk import faults_raised
-    from pygno.io.vtk_data import leaves
+    from pygno.io.vtk_data import blocks_of
+    from pygno.io.vtk_process import load
 
     if time is not None:
         _check_fields(parts, time)
-    with faults_raised(FORMAT):
-        reader = _reader(case, is_decomposed=parts != [case])
-        reader.Update() if time is None else reader.UpdateTimeStep(time)
-        found = list(leaves(pyvista.wrap(reader.GetOutputDataObject(0))))
+    reader = FORMAT if parts == [case] else f"decomposed {FORMAT}"
+    found = blocks_of(load(reader, case / "case.foam", time)["leaves"])  # which need not exist
     blocks, empty = [], _empty_patches(parts[0])
     flat_axes: set[int] = set()
     for block in found:
@@ -137,24 +131,6 @@ def _at(case: Path, parts: list[Path], time: float | None) -> Contents:
     contents = join_blocks(blocks).at(time or 0.0)
     contents.flat_axes = tuple(sorted(flat_axes, reverse=True))
     return contents
-
-
-def _reader(case: Path, is_decomposed: bool) -> Any:
-    from vtkmodules.vtkIOParallel import vtkPOpenFOAMReader
-
-    reader: Any = vtkPOpenFOAMReader()
-    reader.SetFileName(str(case.absolute() / "case.foam"))  # Only its folder is looked at.
-    reader.SetCaseType(0 if is_decomposed else 1)
-    reader.CreateCellToPointOff()
-    reader.SkipZeroTimeOff()
-    if hasattr(reader, "DecomposePolyhedraOff"):
-        reader.DecomposePolyhedraOff()
-    reader.UpdateInformation()
-    for name in map(reader.GetPatchArrayName, range(reader.GetNumberOfPatchArrays())):
-        if name.startswith("/"):
-            raise Unreadable("it has several regions. Export one of them with foamToVTK.")
-        reader.SetPatchArrayStatus(name, name == "internalMesh" or name.startswith("patch/"))
-    return reader
 
 
 def _normal_axes(patch: Contents) -> set[int]:

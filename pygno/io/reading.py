@@ -18,7 +18,10 @@ from pygno.io.formats import describe_fault, format_of, suffix_of
 from pygno.io.importing import check_options, restore, to_data, warn_of
 from pygno.io.openfoam import is_case
 
-SERIES_SUFFIXES = (".pvd", ".xdmf", ".xmf", ".msh", ".foam")
+SERIES_SUFFIXES = (
+    *(".pvd", ".vtkhdf", ".hdf", ".xdmf", ".xmf", ".msh", ".foam", ".case", ".encas", ".cgns"),
+    *(".e", ".exo", ".ex2", ".exii", ".dat", ".tec", ".frd"),
+)
 
 
 def read(

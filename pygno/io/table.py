@@ -20,6 +20,8 @@ HOLDS_CELLS = False
 
 # A spreadsheet's #N/A or #DIV/0! at the start of a row is a value, and no comment.
 _COMMENT = re.compile(r"\s*(?!#N/A|#[A-Z/0]+[!?])(#+|//|%+)")
+# A unit may stand apart from its name, and COMSOL adds the time or the parameters after an @.
+_SPACED_NAME = re.compile(r"\S+(?: ?[(\[][^)\]]*[)\]])?(?: @ [^\s,;]+(?:[,;] \S+=[^\s,;]+)*)?")
 # The names of the coordinates, once case, punctuation and a unit in brackets are gone. A file
 # that has one of the earlier spellings may use the later ones for fields.
 _AXES = (
@@ -156,8 +158,8 @@ def _header(above: list[tuple[int, str]], delimiter: str, width: int) -> _Layout
     for number, line in reversed(above):
         comment = _COMMENT.match(line)
         line = line[comment.end() if comment else 0 :]
-        if delimiter == " " and '"' not in line:  # A unit may stand apart from its name.
-            names = re.findall(r"\S+(?: ?[(\[][^)\]]*[)\]])?", line)
+        if delimiter == " " and '"' not in line:
+            names = _SPACED_NAME.findall(line)
         else:
             names = without_tail(_split(line, delimiter))
         # Prose may mention x and y too.

@@ -1,117 +1,114 @@
-"""The VTK family, legacy and XML, through VTK's own readers and writers."""
+"""The VTK family, legacy, XML and HDF, through VTK's own readers and writers."""
 
-import contextlib
 import functools
+import math
 import re
-import threading
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+from xml.sax.saxutils import escape
 
-import pyvista
-from vtkmodules import vtkIOLegacy, vtkIOXML
-from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
+import numpy as np
 
 from pygno.io.blocks import join_named
+from pygno.io.companions import companions
 from pygno.io.contents import Contents, Steps, Unreadable
-from pygno.io.vtk_checks import check_legacy, check_xml
-from pygno.io.vtk_data import from_dataset, to_grid, to_polydata
+from pygno.io.vtk_data import from_leaves, steps_of, to_grid, to_polydata
 
 FORMAT = "VTK"
 
-# Unless told otherwise, the legacy reader keeps only the first array of each of these kinds.
-_ATTRIBUTES = ("Scalars", "ColorScalars", "Vectors", "Normals", "Tensors", "TCoords", "Fields")
-_WRITERS = {
-    ".vtu": (vtkIOXML.vtkXMLUnstructuredGridWriter, to_grid),
-    ".vtp": (vtkIOXML.vtkXMLPolyDataWriter, to_polydata),
-    ".vtk": (vtkIOLegacy.vtkUnstructuredGridWriter, to_grid),
-}
-_window_lock = threading.Lock()
+_READERS = {".vtk": "legacy", ".vtkhdf": "VTKHDF", ".hdf": "VTKHDF"}
+_TIMED_ARRAY = re.compile(rb'(?s)(<DataArray[^>]*?)\sTimeStep="([^"]*)"([^>]*/>|.*?</DataArray>)')
 
 
-def read(path: Path) -> Contents | Steps:
+def read(path: Path) -> Steps:
+    with path.open("rb") as file:
+        inner = re.search(rb'\sTimeValues="([^"]*)"', file.read(2**16))
+    if inner:
+        times = map(float, inner[1].split())
+        return [functools.partial(_inner_step, path, *step) for step in enumerate(times)]
     if path.suffix.lower() != ".pvd":
-        return _read_one(path)
-    parts = defaultdict(list)
+        _check_whole(path)
+        return steps_of(_READERS.get(path.suffix.lower(), "XML"), path, from_leaves)
+    entries = defaultdict(list)
     for entry in ElementTree.parse(path).iterfind("Collection/DataSet"):
-        part = entry.get("name", ""), path.parent / entry.attrib["file"]
-        parts[float(entry.get("timestep") or 0)].append(part)
-    return [functools.partial(_at, time, parts[time]) for time in sorted(parts)]
+        entries[float(entry.get("timestep") or 0)].append(entry)
+    return [functools.partial(_at, time, path, entries[time]) for time in sorted(entries)]
 
 
 def write(path: Path, contents: Contents) -> None:
-    if path.suffix.lower() not in _WRITERS:
-        raise ValueError(f"of VTK's formats, only {', '.join(_WRITERS)} are written")
-    make_writer, convert = _WRITERS[path.suffix.lower()]
-    writer: Any = make_writer()
-    if path.suffix.lower() == ".vtk":
+    from vtkmodules import vtkIOLegacy, vtkIOXML
+
+    suffix = path.suffix.lower()
+    writers: dict[str, Any] = {
+        ".vtu": vtkIOXML.vtkXMLUnstructuredGridWriter,
+        ".vtp": vtkIOXML.vtkXMLPolyDataWriter,
+        ".vtk": vtkIOLegacy.vtkUnstructuredGridWriter,
+    }
+    if suffix not in writers:
+        raise ValueError(f"of VTK's formats, only {', '.join(writers)} are written")
+    writer = writers[suffix]()
+    mesh = (to_polydata if suffix == ".vtp" else to_grid)(contents)
+    if suffix == ".vtk":
         writer.SetFileTypeToBinary()
-    writer.SetFileName(str(path))
-    with faults_raised():
-        writer.SetInputData(convert(contents))
-        writer.Write()
+    else:  # The XML writers escape nothing.
+        for table in (mesh.GetPointData(), mesh.GetCellData(), mesh.GetFieldData()):
+            for array in map(table.GetAbstractArray, range(table.GetNumberOfArrays())):
+                array.SetName(escape(array.GetName(), {'"': "&quot;", "\n": "&#10;"}))
+    writer.SetInputData(mesh)
+    writer.WriteToOutputStringOn()  # VTK would not tell why a file cannot be written.
+    writer.Write()
+    text = writer.GetOutputStdString() if suffix == ".vtk" else writer.GetOutputString()
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
 
 
-def _at(time: float, parts: list[tuple[str, Path]]) -> Contents:
-    return join_named([(name, _read_one(path)) for name, path in parts]).at(time)
+def _at(time: float, path: Path, entries: list[Element]) -> Contents:
+    """A restarted solver lists a time again, and the later entry then replaces the earlier."""
+    parts: list[tuple[tuple[str, ...], Contents]] = []
+    for entry in entries:
+        file = path.parent / entry.attrib["file"]
+        if not file.is_file():
+            raise Unreadable(f"its piece {entry.attrib['file']} is missing.")
+        key, new = tuple(entry.get(k, "") for k in ("name", "group", "part")), read(file)[-1]()
+        parts = [(k, old) for k, old in parts if k != key or not _in_one_place(old, new)]
+        parts.append((key, new))
+    return join_named([(key[0], part) for key, part in parts]).at(time)
 
 
-def _read_one(path: Path) -> Contents:
-    # pyvista's own readers divert faults to the root logger, which prints them.
-    legacy = path.suffix.lower() == ".vtk"
-    reader = _legacy_reader(path) if legacy else _xml_reader(path)
-    reader.SetFileName(str(path))
-    with faults_raised():
-        reader.Update()
-        mesh = pyvista.wrap(reader.GetOutputDataObject(0))
-    if mesh is None:
-        raise Unreadable("it holds no points. Is it really VTK?")
-    # A legacy file that ends between two sections draws no complaint, and would crash VTK.
-    is_grid = isinstance(mesh, pyvista.UnstructuredGrid)
-    if legacy and is_grid and not 0 < mesh.n_cells == len(mesh.celltypes):
-        raise Unreadable("it lacks CELLS or CELL_TYPES. Is the file cut short?")
-    with faults_raised():
-        return from_dataset(mesh)
+def _inner_step(path: Path, step: int, time: float) -> Contents:
+    """VTK leaves the values of a later step unset, so it is given a file of that step alone."""
+
+    def if_now(array: re.Match[bytes]) -> bytes:
+        return array[1] + array[3] if b"%d" % step in array[2].split() else b""
+
+    raw = re.sub(rb'\sTimeValues="[^"]*"', b"", path.read_bytes(), count=1)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, path.name).write_bytes(_TIMED_ARRAY.sub(if_now, raw))
+        return read(Path(folder, path.name))[-1]().at(time)
 
 
-def _xml_reader(path: Path) -> Any:
-    with faults_raised():
-        check_xml(path)
-    return vtkIOXML.vtkXMLGenericDataObjectReader()
+def _in_one_place(*parts: Contents) -> bool:
+    if not all(len(part.points) for part in parts):
+        return False
+    one, other = (np.stack([part.points.min(0), part.points.max(0)]) for part in parts)
+    return bool((abs(one - other) <= 0.25 * np.ptp(one, axis=0) + 1e-6 * abs(one).max()).all())
 
 
-def _legacy_reader(path: Path) -> Any:
-    reader: Any = vtkIOLegacy.vtkDataSetReader()
-    for kind in _ATTRIBUTES:
-        getattr(reader, f"ReadAll{kind}On")()
-    raw = path.read_bytes()
-    check_legacy(raw)
-    # If text stops right after a number, VTK makes up the rest of the array without complaint.
-    if not raw[-1:].isspace() and re.match(rb"(?i).*\n.*\n\s*ASCII", raw):
-        reader.ReadFromInputStringOn()
-        reader.SetInputString(raw + b"\n")
-    return reader
-
-
-@contextlib.contextmanager
-def faults_raised(format_name: str = FORMAT) -> Iterator[None]:
-    """VTK prints a fault and carries on with whatever it has. This raises instead.
-
-    Some faults belong to no object that could be observed, and reach only VTK's one window.
-    """
-    with _window_lock:
-        log, window = vtkStringOutputWindow(), vtkOutputWindow.GetInstance()
-        verbosity = vtkLogger.GetCurrentVerbosityCutoff()
-        vtkOutputWindow.SetInstance(log)
-        vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
-        try:
-            yield
-        finally:
-            vtkOutputWindow.SetInstance(window)
-            vtkLogger.SetStderrVerbosity(verbosity)
-    if faults := log.GetOutput():
-        # Each message opens with a place in VTK's source and the address of an object.
-        detail = re.sub(r"\A.*line \d+\s+(\w+ \(\w+\): )?", "", str(faults)).splitlines()[0]
-        raise Unreadable(f"it is damaged, or is not valid {format_name} ({detail[:200]}).")
+def _check_whole(path: Path) -> None:
+    """What VTK passes over without a word, leaving a hole or values that were never set."""
+    for piece in sorted(companions(path)):
+        if not piece.is_file() or not piece.stat().st_size:
+            raise Unreadable(f"its piece {piece.name} is missing.")
+    if path.suffix.lower() in (".vti", ".vtr", ".vts"):
+        cells = {b"Whole": 0, b"": 0}
+        for kind, extent in re.findall(rb"\s(Whole|)Extent=.([-\d\s]+)", path.read_bytes()):
+            cells[kind] += math.prod(np.diff(np.int64(extent.split()))[::2].clip(min=1).tolist())
+        if cells[b"Whole"] > cells[b""]:
+            raise Unreadable("it declares a greater extent than its pieces fill.")
+    if path.suffix.lower() == ".vtk" and b"STRUCTURED_POINTS" in (raw := path.read_bytes())[:999]:
+        for keyword in (rb"DIMENSIONS", rb"ORIGIN", rb"(SPACING|ASPECT_RATIO)"):
+            if not re.search(rb"(?i)\n\s*%s(\s+\S+){3}\s" % keyword, raw):
+                raise Unreadable("it lacks DIMENSIONS, ORIGIN or SPACING. Is the file cut short?")

@@ -1,12 +1,12 @@
-"""The data sets of pyvista and VTK."""
+"""The data sets of pyvista and VTK. pyvista takes a second to import, and only writing needs it."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyvista
 import torch
-from vtkmodules.vtkCommonCore import vtkIdList, vtkStringArray
 
 from pygno.cells.elements import CELL_TYPES, unsupported
 from pygno.cells.storage import Cells, list_cells
@@ -21,8 +21,12 @@ from pygno.io.connectivity import (
     wedges_turned,
     without_aliases,
 )
-from pygno.io.contents import Contents, Unreadable
+from pygno.io.contents import Contents, Steps, Unreadable
+from pygno.io.vtk_process import load
+from pygno.memory import free_memory
 from pygno.quadrature.inputs import as_cells
+
+Leaf = dict[str, Any]
 
 _POLYHEDRON = CELL_TYPES["polyhedron"]
 _EMPTY = 0
@@ -30,59 +34,58 @@ _EMPTY = 0
 _GHOST = 1 | 8 | 32
 
 
+def steps_of(reader: str, path: Path, join: Callable[[list[Leaf]], Contents]) -> Steps:
+    """The times of a file that one of VTK's readers opens. The last comes with their list."""
+    last = load(reader, path)
+    *earlier, end = sorted(set(last["times"])) or [0.0]
+
+    def at(time: float) -> Contents:
+        return join((last if time == end else load(reader, path, time))["leaves"]).at(time)
+
+    return [functools.partial(at, time) for time in (*earlier, end)]
+
+
 def from_dataset(mesh: Any) -> Contents:
-    if isinstance(mesh, pyvista.MultiBlock):
-        found = [block for block in leaves(mesh) if len(block.contents.points)]
-        if len(found) == 1 and len(found[0].names) == 1:  # It is the whole, and no part.
-            found = [Block((), found[0].contents)]
-        contents = join_blocks(found)
+    from pygno.io.vtk_worker import leaves
+
+    found = list(leaves(mesh, free_memory()))
+    for key in {"point_data", "cell_data"} & found[-1].keys():  # with booleans and complex numbers
+        found[-1][key] = {name: np.asarray(value) for name, value in getattr(mesh, key).items()}
+    return from_leaves(found)
+
+
+def from_leaves(leaves: list[Leaf]) -> Contents:
+    found = blocks_of(leaves)
+    if len(found) == 1 and len(found[0].names) < 2:  # It is the whole, and no part.
+        contents = found[0].contents
     else:
-        contents = _from_leaf(mesh)
-    for name, value in _field_data(mesh).items():
+        contents = join_blocks(found)
+    if leaves and "points" not in leaves[-1]:
+        _add_field_data(contents, leaves[-1])
+    return contents
+
+
+def blocks_of(leaves: list[Leaf]) -> list[Block]:
+    return [Block(tuple(leaf["names"]), _from_leaf(leaf)) for leaf in leaves if "points" in leaf]
+
+
+def _add_field_data(contents: Contents, leaf: Leaf) -> None:
+    for name, value in leaf["field_data"].items():
         if value.dtype.kind in "biuf" and value.size:
-            contents.case_fields[name] = value.reshape((1,) if value.size == 1 else (1, -1))
+            contents.case_fields[name] = value.reshape((1,) if value.size == 1 else (1, -1)).copy()
         elif value.dtype.kind == "U" and value.size == 1:
             contents.case_fields[name] = str(value.item())
         elif value.size:
             contents.leave_out([name], "field data must be numbers, or one text")
-    return contents
 
 
-def leaves(blocks: Any, names: tuple[str, ...] = ()) -> Iterator[Block]:
-    """The data sets of a ``MultiBlock``, each with its name and those of the blocks around it."""
-    for i, block in enumerate(blocks):
-        path = (*names, name) if (name := blocks.get_block_name(i)) else names
-        if isinstance(block, pyvista.MultiBlock):
-            yield from leaves(block, path)
-        elif block is not None:
-            yield Block(path, from_dataset(block))
-
-
-def _field_data(mesh: Any) -> dict[str, np.ndarray]:
-    table = mesh.GetFieldData()
-    found = {}
-    for array in map(table.GetAbstractArray, range(table.GetNumberOfArrays())):
-        if array.IsA("vtkDataArray") and not array.IsA("vtkBitArray"):
-            found[array.GetName()] = np.array(pyvista.convert_array(array))
-        else:
-            values = map(array.GetValue, range(array.GetNumberOfValues()))
-            found[array.GetName()] = np.array(list(values))
-    return {name: value for name, value in found.items() if name}
-
-
-def _from_leaf(mesh: Any) -> Contents:
-    if not mesh.n_points:
-        return Contents(np.empty((0, 3)))
-    if isinstance(mesh, pyvista.PolyData):  # VTK would follow bad offsets and crash.
-        for table in (mesh.GetVerts(), mesh.GetLines(), mesh.GetPolys(), mesh.GetStrips()):
-            if not table.IsValid():
-                raise Unreadable("its cells' offsets and nodes do not fit together.")
-    grid = mesh if isinstance(mesh, pyvista.UnstructuredGrid) else mesh.cast_to_unstructured_grid()
-    contents = Contents(np.asarray(grid.points), point_fields=_arrays(grid.point_data))
+def _from_leaf(leaf: Leaf) -> Contents:
+    contents = Contents(leaf["points"], point_fields=dict(leaf["point_data"]))
     contents.point_fields.pop("vtkGhostType", None)
-    if not grid.n_cells:
+    _add_field_data(contents, leaf)
+    if not len(leaf["types"]) and not any(len(part) > 1 for part in leaf.get("cells", [])):
         return contents
-    fields, cells = _arrays(grid.cell_data), _cells(grid)
+    fields, cells = dict(leaf["cell_data"]), _cells(leaf)
     if np.ptp(fields.get("HigherOrderDegrees", [[0]]), axis=1).any():
         raise Unreadable("cells whose order differs from axis to axis are not supported.")
     kept = cells.kind.numpy() != _EMPTY
@@ -90,13 +93,44 @@ def _from_leaf(mesh: Any) -> Contents:
     if not kept.all():
         cells, fields = select(cells, kept), {name: value[kept] for name, value in fields.items()}
     for number in set(np.flatnonzero(np.bincount(cells.kind)).tolist()) - set(CELL_TYPES.values()):
-        raise Unreadable(unsupported(pyvista.CellType(number).name.lower()))
-    contents.cells, contents.cell_fields = wedges_turned(without_aliases(cells)), fields
+        from pyvista import CellType
+
+        raise Unreadable(unsupported(CellType(number).name.lower()))
+    contents.cells, contents.cell_fields = _upright(without_aliases(cells), leaf["points"]), fields
     return contents
 
 
+def _cells(leaf: Leaf) -> Cells:
+    offsets, nodes = leaf["cells"]
+    cells = numbered_cells(nodes.astype(np.int64), np.diff(offsets), leaf["types"])
+    if len(cells.size) != len(cells.kind) or cells.size.sum() != len(nodes) or cells.size.min() < 0:
+        raise Unreadable("its cells' offsets, nodes and types do not fit together.")
+    if (rows := np.flatnonzero(leaf["types"] == _POLYHEDRON)).size:
+        if "polyhedra" not in leaf or (np.diff(leaf["polyhedra"][0])[rows] < 1).any():
+            raise Unreadable("it has a polyhedron without faces.")
+        (ends, corners), (bounds, faces) = leaf["faces"], leaf["polyhedra"]
+        count = np.diff(bounds)[rows]
+        faces = gather(faces, bounds[rows], count)
+        size = np.diff(ends)[faces]
+        nodes = gather(corners, ends[faces], size)
+        closed = np.insert(nodes, size.cumsum(), nodes[starts(size)])
+        cells = _replaced(cells, rows, closed, np.add.reduceat(size + 1, starts(count)))
+    return cells
+
+
+def _upright(cells: Cells, points: np.ndarray) -> Cells:
+    """A file does not say which of VTK's two orders its wedges have, but their volumes do."""
+    wedges = select(cells, (cells.kind.numpy() == CELL_TYPES["wedge"]) & (cells.size.numpy() == 6))
+    corners = points.take(wedges.nodes.numpy().reshape(-1, 6)[:, :4], 0, mode="clip")
+    signs = np.sign(np.linalg.det(corners[:, 1:] - corners[:, :1]))
+    return wedges_turned(cells) if signs.sum() < 0 else cells
+
+
 def to_grid(contents: Contents) -> Any:
-    cells = wedges_turned(_drawable(contents))
+    import pyvista
+
+    cells = _drawable(contents)
+    cells = wedges_turned(cells) if pyvista.vtk_version_info < (9, 7) else cells
     if (rows := np.flatnonzero(cells.kind == _POLYHEDRON)).size:
         # VTK takes a polyhedron as its number of faces, and each face as its size and nodes.
         streams = [
@@ -110,6 +144,8 @@ def to_grid(contents: Contents) -> Any:
 
 def to_polydata(contents: Contents) -> Any:
     """The cells sorted into vertices, lines, polygons and strips, which is all that it holds."""
+    import pyvista
+
     cells = _drawable(contents)
     rank = dims(cells).clip(max=2) + (cells.kind.numpy() == CELL_TYPES["triangle_strip"])
     parts = {
@@ -119,25 +155,6 @@ def to_polydata(contents: Contents) -> Any:
     }
     surface = pyvista.PolyData(contents.xyz(), **parts)
     return _with_fields(surface, contents, rank.argsort(kind="stable"))
-
-
-def _cells(grid: Any) -> Cells:
-    offsets = pyvista.convert_array(grid.GetCells().GetOffsetsArray())
-    nodes = np.array(grid.cell_connectivity, np.int64)
-    cells = numbered_cells(nodes, np.diff(offsets), grid.celltypes)
-    if len(cells.size) != len(cells.kind) or cells.size.sum() != len(nodes) or cells.size.min() < 0:
-        raise Unreadable("its cells' offsets, nodes and types do not fit together.")
-    if (rows := np.flatnonzero(grid.celltypes == _POLYHEDRON)).size:
-        stored = as_cells([("polyhedron", [_faces(grid, row) for row in rows.tolist()])])
-        cells = _replaced(cells, rows, stored.nodes.numpy(), stored.size.numpy())
-    return cells
-
-
-def _faces(grid: Any, cell: int) -> list[list[int]]:
-    ids = vtkIdList()
-    grid.GetFaceStream(cell, ids)
-    stream = map(ids.GetId, range(ids.GetNumberOfIds()))
-    return [[next(stream) for _ in range(next(stream))] for _ in range(next(stream, 0))]
 
 
 def _replaced(cells: Cells, rows: np.ndarray, nodes: np.ndarray, size: np.ndarray) -> Cells:
@@ -154,11 +171,9 @@ def _drawable(contents: Contents) -> Cells:
     return as_cells([("vertex", torch.arange(len(contents.points))[:, None])])
 
 
-def _arrays(attributes: Any) -> dict[str, np.ndarray]:
-    return {name: np.asarray(array) for name, array in attributes.items()}
-
-
 def _with_fields(mesh: Any, contents: Contents, cell_order: Any) -> Any:
+    from vtkmodules.vtkCommonCore import vtkStringArray
+
     for name, value in contents.fields_and_masks().items():
         mesh.point_data.set_array(value.reshape(len(value), -1), name)
     for name, value in contents.cell_fields_and_masks().items():

@@ -1,7 +1,6 @@
 """Writes a mesh beside its destination, reads it back, and only then moves it there."""
 
 import os
-import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from torch_geometric.data import Data
 
 from pygno.cells.elements import family_name
 from pygno.cells.storage import blocks
-from pygno.files import SCRATCH
+from pygno.files import replacing
 from pygno.io import native
 from pygno.io.contents import Contents, MeshError
 from pygno.io.exporting import as_array, check_single, to_contents
@@ -42,14 +41,9 @@ def write(path: str | os.PathLike[str], data: Data) -> None:
     """
     check_single(data)
     file = Path(path)
-    folder = file.resolve().parent  # A link is written through, not replaced.
     try:
-        with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=folder) as scratch:
-            draft = Path(scratch, file.name)
+        with replacing(file) as draft:
             notes = native.save(draft, data) if suffix_of(file) == ".npz" else _export(draft, data)
-            for companion in set(draft.parent.iterdir()) - {draft}:
-                companion.replace(file.with_name(companion.name))
-            draft.replace(file.resolve())
     except OSError as error:
         raise MeshError(f"{file}: it cannot be written ({error.strerror or error}).") from error
     except ValueError as error:
@@ -59,6 +53,8 @@ def write(path: str | os.PathLike[str], data: Data) -> None:
 
 def _export(draft: Path, data: Data) -> list[str]:
     writer, contents = format_of(draft), to_contents(data)
+    if not hasattr(writer, "write"):
+        raise ValueError(f"this format is only read. {_REMEDY}.")
     holds_cells = getattr(writer, "HOLDS_CELLS", True)
     if not holds_cells and "quad_weight" in data:  # The points alone would get other weights.
         contents.point_fields["quad_weight"] = as_array(data.quad_weight)

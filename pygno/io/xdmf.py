@@ -1,8 +1,10 @@
 """XDMF with its data in XML, HDF5 or raw files. meshio reads only its own time series."""
 
 import functools
+import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -20,6 +22,8 @@ from pygno.io.xdmf_topology import read_topology, topology_of
 FORMAT = "XDMF"
 
 _SHAPES = {1: "Scalar", 2: "Vector", 3: "Vector", 6: "Tensor6", 9: "Tensor"}
+# XDMF lists xx xy xz yy yz zz, and pygno follows VTK: xx yy zz xy yz xz.
+_TENSOR6 = np.array([0, 3, 5, 1, 4, 2])
 
 
 def read(path: Path) -> Steps:
@@ -35,15 +39,26 @@ def _leaves(document: Document, parent: Element, time: float | None) -> Iterator
     grids = document.children(parent, "Grid")
     times: list[float | None] = [time] * len(grids)
     if option(parent, "CollectionType") == "temporal":
-        listed = parent.find("Time[@TimeType='List']")
-        times = list(range(len(grids)) if listed is None else document.array(listed).ravel())
-    for grid, inherited in zip(grids, times, strict=False):
+        times = _times(document, parent.find("Time"), len(grids))
+    for grid, inherited in zip(grids, times, strict=True):
         stamp = grid.find("Time[@Value]")
         own = inherited if stamp is None else float(stamp.attrib["Value"])
         if option(grid, "GridType", default="uniform") == "uniform":
             yield own, grid
         else:
             yield from _leaves(document, grid, own)
+
+
+def _times(document: Document, stamp: Element | None, count: int) -> list[Any]:
+    kind = "single" if stamp is None else option(stamp, "TimeType", "Type", default="single")
+    if stamp is None or kind == "single":
+        return list(range(count))
+    values = document.array(stamp).ravel()
+    if kind == "hyperslab":
+        values = values[0] + values[1] * np.arange(min(values[2], count))
+    if kind == "range" or len(values) < count:
+        raise Unreadable(f"it does not give the time of each of its {count} steps.")
+    return values[:count].tolist()
 
 
 def _at(time: float, document: Document, grids: list[tuple]) -> Contents:
@@ -116,6 +131,8 @@ def _grid(document: Document, grid: Element) -> Contents:
         (fields, count), values = places[place], document.array(attribute)
         if len(values) != count:
             values = values.reshape(count, -1)
+        if option(attribute, "AttributeType", "Type") == "tensor6":
+            values = values.reshape(count, 6)[:, _TENSOR6]
         fields[name] = values.ravel() if values.size == count else values
     for subset in document.children(grid, "Set"):
         if (place := option(subset, "SetType", "Type")) in places:
@@ -132,8 +149,8 @@ def write(path: Path, contents: Contents) -> None:
     root = Element("Xdmf", Version="3.0")
     grid = SubElement(SubElement(root, "Domain"), "Grid", Name="mesh", GridType="Uniform")
     # With the suffix replaced, it would overwrite a solver's own data of the same stem.
-    store_path = path.with_name(f"{path.name}.h5")
-    with h5py.File(store_path, "w") as store:
+    store_path, image = path.with_name(f"{path.name}.h5"), io.BytesIO()
+    with h5py.File(image, "w") as store:  # HDF5 crashes on a full disk.
 
         def add(tag: str, values: np.ndarray, **options: str) -> None:
             key = f"/array_{len(store)}"
@@ -151,7 +168,10 @@ def write(path: Path, contents: Contents) -> None:
         for place, fields in tables.items():
             for name, value in fields.items():
                 shape = _SHAPES.get(value[0].size, "Matrix")
+                if shape == "Tensor6":
+                    value = value.reshape(-1, 6)[:, _TENSOR6.argsort()]
                 wide = value.astype(np.int32) if value.itemsize < 4 else value
                 add("Attribute", wide, Name=name, Center=place, AttributeType=shape)
+    store_path.write_bytes(image.getbuffer())
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

@@ -50,18 +50,26 @@ def _field(value: Array, label: str, rows: int, dtype: torch.dtype) -> Tensor:
 
 
 def cast_field(field: Tensor, label: str, dtype: torch.dtype) -> Tensor:
-    """Floats in ``dtype``, with a warning if they overflow or all vanish. Others as they are."""
+    """Floats in ``dtype``, unless they overflow in it, vanish or stop varying."""
     if not field.is_floating_point():
         return field
-    limits = torch.finfo(dtype)
-    if field.numel() and limits.max < torch.finfo(field.dtype).max:
-        largest = float(field.detach().nan_to_num(0, 0, 0).abs_().max())
-        if largest > limits.max or 0 < largest < limits.tiny:
+    limits, own = torch.finfo(dtype), torch.finfo(field.dtype)
+    if limits.max < own.max and len(values := _finite(field.detach())):
+        low, high = map(float, values.aminmax())
+        largest = max(-low, high)
+        is_blurred = 1e4 * own.eps * largest < high - low < 25 * limits.eps * largest
+        if largest > limits.max or 0 < largest < limits.tiny or is_blurred:
             warnings.warn(
-                f"{dtype} cannot hold {label}, of size up to {largest:.2g}. Use torch.float64.",
+                f"{label} stays {field.dtype}, as {dtype} cannot hold values from {low:.12g} to "
+                f"{high:.12g}. Shift or scale it before you convert it.",
                 stacklevel=4,
             )
+            return field
     return field.to(dtype)
+
+
+def _finite(values: Tensor) -> Tensor:
+    return values.flatten() if values.sum().isfinite() else values[values.isfinite()]
 
 
 def cast_pos(pos: Tensor, dtype: torch.dtype) -> Tensor:
@@ -71,11 +79,12 @@ def cast_pos(pos: Tensor, dtype: torch.dtype) -> Tensor:
     extent = float(max(axis.max() - axis.min() for axis in exact.T))
     if error > 0 and (error > 1e-4 * extent or _merges(exact, rounded, 1e-10 * extent)):
         warnings.warn(
-            f"{dtype} cannot resolve these coordinates: it moves nodes by up to {error:.2g} in "
-            f"a domain {extent:.3g} across, and close ones collapse. Centre them "
-            "(center=True in pygno.read) or use torch.float64.",
+            f"pos stays {pos.dtype}, as {dtype} would move nodes by up to {error:.2g} in a domain "
+            f"{extent:.3g} across, and close ones would collapse. Centre them (center=True in "
+            "pygno.read) or use torch.float64 throughout.",
             stacklevel=4,
         )
+        return pos
     return cast
 
 

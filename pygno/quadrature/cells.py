@@ -1,6 +1,5 @@
 """Weights from cells: each node gets the integral of its shape function."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -84,18 +83,26 @@ def cell_shares(
             f"but pos has {len(coordinates)}."
         )
     points = 0 if element.is_free or element.dim == 0 else len(gauss_rule(element).weight)
-    tangled = 0
-    for chunk in index.split(max(_CHUNK // max(points, element.nodes), 1)):
+
+    def shares_of(chunk: Tensor) -> tuple[Tensor, Tensor, int]:
         nodes = chunk.T.contiguous()
         axes = [axis.index_select(0, nodes.view(-1)).view(nodes.shape) for axis in coordinates]
-        share, crossed = _shares(axes, chunk, element, positive)
-        tangled += crossed
+        return nodes, *_shares(axes, chunk, element, positive)
+
+    tangled, suspects = 0, index[:0]
+    for chunk in index.split(max(_CHUNK // max(points, element.nodes), 1)):
+        nodes, share, crossed = shares_of(chunk)
+        tangled, suspects = tangled + crossed, chunk if crossed and not tangled else suspects
         yield nodes, share
+    while len(suspects) > 1:
+        front, back = suspects.tensor_split(2)
+        suspects = front if shares_of(front)[2] else back
     if tangled:
-        warnings.warn(
-            f"{tangled:,} of {len(index):,} cells cross themselves, so their weights are wrong. "
-            f"Check that the nodes of each {family_name(name)} are in meshio's order.",
-            stacklevel=2,
+        place = ", ".join(f"{x:.6g}" for x in coordinates[:, suspects[0]].mean(1).tolist())
+        raise ValueError(
+            f"{tangled:,} of {len(index):,} cells cross themselves, the first at ({place}), and so "
+            f"have no weights. Mend them, or check that the nodes of each {family_name(name)} are "
+            "in meshio's order."
         )
 
 

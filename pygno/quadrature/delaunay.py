@@ -1,7 +1,5 @@
 """Weights for a bare cloud from its Delaunay triangulation (Algorithm 1 of Berner et al.)."""
 
-import warnings
-
 import numpy as np
 import torch
 from scipy.spatial import Delaunay, QhullError
@@ -10,6 +8,7 @@ from torch import Tensor
 from pygno.quadrature.cells import simplex_weights
 from pygno.quadrature.clouds import as_cloud, shared_weights
 from pygno.quadrature.orders import converges
+from pygno.quadrature.surface import is_sheet
 from pygno.quadrature.voids import circumcentres, find_voids
 
 
@@ -54,7 +53,7 @@ def _triangulate(pos: Tensor, convex: bool, alpha: float | None) -> tuple[Tensor
     points, rows, scale = as_cloud(pos)
     simplices, beside, keep = delaunay(points)
     used = rows[np.bincount(simplices[keep].ravel(), minlength=len(points)) > 0]
-    warn_if_hollow(points, simplices, beside)
+    check_filled(points, simplices, beside)
     if alpha is not None:
         keep[keep] = circumcentres(points[simplices[keep]])[1] * scale <= alpha
         if not keep.any():
@@ -70,11 +69,11 @@ def hull_points(simplices: np.ndarray, beside: np.ndarray) -> np.ndarray:
     return np.unique(simplices[outer.sum(1, keepdims=True) > outer])
 
 
-def warn_if_hollow(points: np.ndarray, simplices: np.ndarray, beside: np.ndarray) -> None:
+def check_filled(points: np.ndarray, simplices: np.ndarray, beside: np.ndarray) -> None:
     n, dim = points.shape
-    if dim <= 3 and n >= 200 and len(hull_points(simplices, beside)) > 0.95 * n:
-        warnings.warn(
-            "nearly all of these points lie on their convex hull, but their weights measure the "
-            'space inside it. For the area of a surface, use quadrature="surface".',
-            stacklevel=5,
+    is_hull = dim <= 3 and n >= 200 and len(hull_points(simplices, beside)) > 0.95 * n
+    if is_hull or is_sheet(points):
+        raise ValueError(
+            "these points lie on a surface or curve, and do not fill the space inside it. For the "
+            'area of a surface, use quadrature="surface". Otherwise give the cells to from_cells.'
         )

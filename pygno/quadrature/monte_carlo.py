@@ -1,7 +1,6 @@
 """Weights for random points (equation 31 of Berner et al.)."""
 
 import math
-import warnings
 
 import numpy as np
 import torch
@@ -48,10 +47,9 @@ def estimated_density(pos: Tensor) -> Tensor:
     # The number of neighbours within a distance grows as its power, the local dimension.
     growth = np.log(distance[:, -1:] / distance[:, :-1])
     if dim <= 3 and n >= 200 and 1 / growth.mean() < dim - 0.7:
-        warnings.warn(
-            f"these points do not fill {dim} dimensions, so their estimated density is wrong. "
-            'For a curved surface, use quadrature="surface".',
-            stacklevel=3,
+        raise ValueError(
+            f"these points do not fill {dim} dimensions, so they have no density there. "
+            'For a curved surface, use quadrature="surface".'
         )
     ball = math.pi ** (dim / 2) / math.gamma(dim / 2 + 1) * distance[:, -1] ** dim
     return 1 / (len(pos) * cloud_weights(pos, rows, ball * np.prod(spread * scale) / k))

@@ -1,8 +1,8 @@
 """Weights for bare points on a surface: the area of each Voronoi cell in its tangent plane."""
 
-import warnings
-
 import numpy as np
+import torch
+from scipy.spatial import ConvexHull, KDTree
 from torch import Tensor
 
 from pygno.quadrature.clouds import as_cloud, cloud_weights
@@ -29,13 +29,29 @@ def surface_weights(pos: Tensor, alpha: float | None = None) -> Tensor:
     area = _areas(stars, on_edge)
     doubtful = (thickness > 0.35) | (area == 0) | (n > 50 and on_edge.mean() > 0.9)
     if doubtful.mean() > 0.15 or (area == 0).mean() > 0.01:
-        warnings.warn(
+        raise ValueError(
             f"around {doubtful.mean():.0%} of these points the neighbours do not form a sheet, so "
-            "the weights are not its area. The cloud may be a volume or a curve, too noisy, or "
-            "too sparse for its folds. Give its cells to from_cells, if it has any.",
-            stacklevel=3,
+            "they have no area. The cloud may be a volume or a curve, too noisy, or "
+            "too sparse for its folds. Give its cells to from_cells, if it has any."
         )
     return cloud_weights(pos, rows, area * scale**2)
+
+
+def is_sheet(points: np.ndarray) -> bool:
+    """Whether distinct points ``[n, d]`` sample a curved surface, and not a volume.
+
+    The layers of a volume may each look like one, but together they far outgrow their hull.
+    """
+    if points.shape[1] != 3 or len(points) < 200:
+        return False
+    near = KDTree(points).query(points[:: len(points) // 200], 24)[1]
+    spread = np.linalg.svd(points[near] - points[near].mean(1, keepdims=True), compute_uv=False)
+    if np.quantile(spread[:, 2] / spread[:, 1], 0.8) > 0.35:
+        return False
+    try:
+        return float(surface_weights(torch.from_numpy(points)).sum()) < 2 * ConvexHull(points).area
+    except ValueError:
+        return False
 
 
 def _areas(stars: Stars, on_edge: np.ndarray) -> np.ndarray:

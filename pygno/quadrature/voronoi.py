@@ -9,7 +9,7 @@ from scipy.spatial import ConvexHull, HalfspaceIntersection
 from torch import Tensor
 
 from pygno.quadrature.clouds import as_cloud, cloud_weights
-from pygno.quadrature.delaunay import delaunay, hull_points, warn_if_hollow
+from pygno.quadrature.delaunay import check_filled, delaunay, hull_points
 from pygno.quadrature.orders import converges
 from pygno.quadrature.voids import circumcentres
 
@@ -21,7 +21,7 @@ def voronoi_weights(pos: Tensor) -> Tensor:
     """The measure of the part of the convex hull that is nearest to each point, ``[n]``."""
     points, rows, scale = as_cloud(pos)
     simplices, beside, solid = delaunay(points)
-    warn_if_hollow(points, simplices, beside)
+    check_filled(points, simplices, beside)
     outer, simplices = hull_points(simplices, beside), simplices[solid]
     n, dim = points.shape
     parts = np.array_split(simplices, len(simplices) // _CHUNK + 1)

@@ -76,10 +76,12 @@ def test_a_face_turned_over_on_a_surface():
     assert trouble(mesh.pos, {"triangle": index}) == {"inverted_cells": [7]}
 
 
-def test_cells_that_cross_themselves_are_folded():
-    assert trouble([[0, 0], [3, 0], [0, 1], [2, 1]], {"quad": [range(4)]}) == {"folded_cells": [0]}
+def test_cells_that_cross_themselves_are_named():
+    with pytest.raises(ValueError, match=r"cross themselves, the first at \(1.25, 0.5\)"):
+        trouble([[0, 0], [3, 0], [0, 1], [2, 1]], {"quad": [range(4)]})
     curved = [[0, 0], [1, 0], [0, 1], [0.5, 0.6], [0.5, 0.5], [0, 0.5]]
-    assert trouble(curved, {"triangle6": [range(6)]}) == {"folded_cells": [0]}
+    with pytest.raises(ValueError, match="each triangle6"):
+        trouble(curved, {"triangle6": [range(6)]})
 
 
 @pytest.mark.parametrize("kind", DIMS)

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch
 from pygno import from_cells, from_points, read, write
 
 pytestmark = pytest.mark.filterwarnings(
-    "error::UserWarning", "ignore:.*(convex hull|time steps|after the third|surface)"
+    "error::UserWarning", "ignore:.*(convex hull|time steps|after the third|surface|bound none)"
 )
 
 

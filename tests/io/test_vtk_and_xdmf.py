@@ -12,7 +12,10 @@ from vtkmodules.vtkIOXML import vtkXMLImageDataWriter, vtkXMLUnstructuredGridWri
 
 from pygno import MeshError, read
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::UserWarning"),
+    pytest.mark.usefixtures("impatient"),
+]
 
 PIECE = """<Piece NumberOfPoints="3" NumberOfCells="1">
 <PointData><DataArray type="Float32" Name="u" format="ascii">{0} {0} {0}</DataArray></PointData>
@@ -60,7 +63,7 @@ def test_every_encoding_of_vtu(tmp_path, grid, mode, compressor, encoded):
     assert [mesh[f"f{i}"][1] for i in range(4)] == [1, 101, 201, 301]
     raw = (tmp_path / "a.vtu").read_bytes()
     (tmp_path / "a.vtu").write_bytes(raw.replace(b'Points="12"', b'Points="120000"'))
-    with pytest.raises(MeshError, match="declares 120,000 values"):
+    with pytest.raises(MeshError, match=r"damaged.*too short"):
         read(tmp_path / "a.vtu")
 
 
@@ -94,7 +97,7 @@ def test_counts_that_would_stop_vtk_are_refused(tmp_path, suffix, old, new):
     image["u"] = np.arange(12.0)
     (image.cast_to_unstructured_grid() if suffix == ".vtu" else image).save(path, binary=False)
     path.write_text(path.read_text().replace(old, new))
-    with pytest.raises(MeshError, match="declares"):
+    with pytest.raises(MeshError, match=r"declares|damaged"):
         read(path)
 
 
@@ -166,7 +169,7 @@ def test_face_counts_that_would_stop_legacy_vtk_are_refused(tmp_path, cells):
     assert_allclose(read(tmp_path / "a.vtk").quad_weight, 1 / 24)
     for wrong in ("2000000000 3 0", "4 2000000000 0"):
         (tmp_path / "a.vtk").write_text(text.replace("4 3 0", wrong))
-        with pytest.raises(MeshError, match="do not add up"):
+        with pytest.raises(MeshError, match="damaged"):
             read(tmp_path / "a.vtk")
 
 
@@ -178,7 +181,7 @@ def test_a_count_of_packed_blocks_that_would_hang_vtk_is_refused(tmp_path, grid)
     writer.Write()
     raw = (tmp_path / "a.vtu").read_bytes()
     (tmp_path / "a.vtu").write_bytes(raw.replace(b"_\1\0\0\0", b"_\1\0\0\x7f"))
-    with pytest.raises(MeshError, match="'f0' declares more"):
+    with pytest.raises(MeshError, match="damaged"):
         read(tmp_path / "a.vtu")
 
 

@@ -79,10 +79,11 @@ def test_formats_without_fields_say_so(tmp_path, capfd, suffix):
 def test_cells_of_no_fixed_size(tmp_path, suffix):
     pos = torch.cat([torch.nn.functional.pad(POS, (0, 1)), torch.tensor([[0.0, 0, 1]])])
     tetra = [[0, 3, 1], [0, 1, 5], [1, 3, 5], [0, 5, 3]]
-    cells = {"polygon": [[0, 1, 4, 2, 3]], "polyhedron": [tetra], "polyline": [[0, 1, 2]]}
-    mesh = from_cells(pos, cells | {"triangle_strip": [[0, 1, 3, 2]]}, cell_fields={"k": range(4)})
-    write(tmp_path / f"a{suffix}", mesh)
-    assert_same(mesh, read(tmp_path / f"a{suffix}"))
+    solid = {"polyhedron": [tetra], "polyline": [[0, 1, 3]], "triangle_strip": [[0, 1, 3, 5]]}
+    for cells in ({"polygon": [[0, 1, 4, 2, 3]]}, solid):
+        mesh = from_cells(pos, cells, cell_fields={"k": range(len(cells))})
+        write(tmp_path / f"a{suffix}", mesh)
+        assert_same(mesh, read(tmp_path / f"a{suffix}"))
 
 
 def test_predictions_land_on_the_original_mesh(tmp_path):
@@ -206,9 +207,9 @@ def test_queries_and_latent_grid_move_with_the_nodes_of_a_saved_mesh(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.vtu", "a.npz"])
 @pytest.mark.parametrize("size", [1e50, 1e-50])
-def test_a_field_beyond_the_range_of_float32_warns(tmp_path, name, size):
+def test_a_field_beyond_the_range_of_float32_stays_float64(tmp_path, name, size):
     u = np.array([size, 0, 0, np.inf, np.nan])
     write(tmp_path / name, from_cells(POS.double(), CELLS, point_fields={"u": u}))
-    with pytest.warns(UserWarning, match="cannot hold.*'u'.*float64"):
-        read(tmp_path / name)
+    with pytest.warns(UserWarning, match="'u' stays torch.float64"):
+        assert_allclose(read(tmp_path / name).u, u)
     assert_allclose(read(tmp_path / name, dtype=torch.float64).u, u)

@@ -132,7 +132,8 @@ def test_the_parts_of_a_time_step_are_blocks_too(tmp_path):
 def test_a_block_that_bounds_nothing_keeps_its_nodes():
     tree = blocks()
     tree["slice"] = tree["part0"].slice("x", origin=(0.3, 0, 0))
-    mesh = pygno.from_pyvista(tree)
+    with pytest.warns(UserWarning, match="16 of its shells bound none of its solids"):
+        mesh = pygno.from_pyvista(tree)
     assert_close(mesh.pos[mesh.group_slice, 0], torch.full([25], 0.3))
     assert "slice" not in patch_names(mesh)
 

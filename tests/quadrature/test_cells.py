@@ -75,8 +75,8 @@ def test_non_convex_quad_has_its_true_area(notch, start, turn):
     assert_allclose(from_cells(mesh.pos, {"triangle": mesh.face.T}).quad_weight.sum(), 1 - notch)
 
 
-def test_quad_that_crosses_itself_is_reported():
-    with pytest.warns(UserWarning, match="1 of 2 cells cross themselves"):
+def test_quad_that_crosses_itself_is_refused():
+    with pytest.raises(ValueError, match="1 of 2 cells cross themselves"):
         from_cells(CUBE, {"quad": [[0, 1, 3, 2], [4, 5, 6, 7]]})
 
 

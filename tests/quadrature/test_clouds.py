@@ -154,13 +154,13 @@ def test_estimated_density_removes_the_bias_of_the_sample():
 @pytest.mark.parametrize(
     ("pos", "options", "message"),
     [
-        (sphere(300), {}, "convex hull"),
+        (sphere(300), {}, "lie on a surface"),
         (sphere(300), {"quadrature": "monte_carlo", "density": "estimate"}, "do not fill"),
         (np.random.default_rng(0).random((300, 3)), {"quadrature": "surface"}, "sheet"),
     ],
 )
-def test_a_rule_of_the_wrong_dimension_is_reported(pos, options, message):
-    with pytest.warns(UserWarning, match=message):
+def test_a_rule_of_the_wrong_dimension_is_refused(pos, options, message):
+    with pytest.raises(ValueError, match=message):
         weights(pos, **options)
 
 

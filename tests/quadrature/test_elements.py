@@ -123,8 +123,8 @@ def test_quarter_point_cell_has_positive_weights():
     assert_allclose(weight.sum(), 1)
 
 
-def test_nodes_in_another_program_s_order_are_reported():
-    with pytest.warns(UserWarning, match="each quad16 are in meshio's order"):
+def test_nodes_in_another_program_s_order_are_refused():
+    with pytest.raises(ValueError, match="each quad16 are in meshio's order"):
         one_cell("quad16", vtk_lattice("quad", 3) / 3)
 
 

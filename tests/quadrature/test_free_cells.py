@@ -81,8 +81,8 @@ def test_regular_and_warped_polygons_treat_their_corners_alike():
     assert_allclose(polygon(warped).quad_weight, (3 / 4 + 3 * 0.2**2) ** 0.5 / 2)
 
 
-def test_polygon_that_crosses_itself_is_reported():
-    with pytest.warns(UserWarning, match="cross themselves"):
+def test_polygon_that_crosses_itself_is_refused():
+    with pytest.raises(ValueError, match="cross themselves"):
         polygon(np.array([[0.0, 0], [2, 1], [2, 0], [0, 2]]))
 
 

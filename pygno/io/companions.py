@@ -13,12 +13,15 @@ _HEAVY_DATA = (
     rb"""(?i)Format\s*=\s*["'](?:HDF["'][^>]*>([^<]+):[^<:]*|Binary["'][^>]*>([^<]+))</DataItem"""
 )
 _INCLUDE = rb"""(?im)^[ \t]*(?:\*INCLUDE[ \t]*,[ \t]*INPUT[ \t]*=|INCLUDE\s)\s*["']?([^"',\n]+)"""
+_ENSIGHT = rb"""(?im)^\s*(?:model|\w[\w ]* per [\w ]+):.*?"?([^\s"/][^\s"]*)"?\s*$"""
 _REFERENCES = {
+    **dict.fromkeys((".case", ".encas"), _ENSIGHT),
     **dict.fromkeys((".pvd", ".vtm", ".pvtu", ".pvtp", ".pvts", ".pvtr", ".pvti"), _PIECE),
     **dict.fromkeys((".xdmf", ".xmf"), _HEAVY_DATA),
     **dict.fromkeys((".inp", ".bdf", ".nas", ".fem"), _INCLUDE),
 }
-_TETGEN = {".ele": ".node", ".node": ".ele"}
+# The suffix of a second file with the same stem.
+_PARTNERS = {".ele": ".node", ".node": ".ele", ".frd": ".inp", ".cas": ".dat", ".cas.h5": ".dat.h5"}
 
 
 def companions(file: Path) -> set[Path]:
@@ -36,8 +39,8 @@ def companions(file: Path) -> set[Path]:
 
 def _named_in(file: Path) -> list[Path]:
     suffix = suffix_of(file)
-    if suffix in _TETGEN:
-        return [file.with_suffix(_TETGEN[suffix])]
+    if suffix in _PARTNERS:
+        return [file.with_name(file.name[: -len(suffix)] + _PARTNERS[suffix])]
     if suffix not in _REFERENCES:
         return []
     try:
@@ -45,4 +48,7 @@ def _named_in(file: Path) -> list[Path]:
     except OSError:  # The reader reports this when the sample is asked for.
         return []
     names = {b"".join(match.groups(b"")).strip() for match in matches}
-    return [file.parent / html.unescape(os.fsdecode(name)) for name in names if b"\0" not in name]
+    named = [html.unescape(os.fsdecode(name)) for name in names if b"\0" not in name]
+    if _REFERENCES[suffix] == _ENSIGHT:  # where asterisks stand for the step
+        return [part for name in named for part in file.parent.glob(re.sub(r"\*+", "*", name))]
+    return [file.parent / name for name in named]
