@@ -1,10 +1,12 @@
 """The container for a mesh or point cloud with its quadrature weights."""
 
 import copy
+import sys
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch_geometric import transforms
 from torch_geometric.data import Batch, Data
 from torch_geometric.data.data import DataEdgeAttr, DataTensorAttr
 from torch_geometric.data.storage import GlobalStorage
@@ -24,6 +26,16 @@ _ATTRIBUTES = {"pos", "quad_weight", "origin", "x", "y", "face", "batch", "ptr",
 # PyG counts the nodes by these, or takes them for a graph.
 _ATTRIBUTES |= {"feat", "node_type", "n_id", "tf", "adj", "adj_t", "edge_type", "e_id"}
 _LATENT = ("latent_pos", "latent_quad_weight", "latent_batch")
+_TRANSFORM = transforms.BaseTransform.__call__.__code__
+_SAMPLERS = {
+    transforms.FixedPoints: "Subsample",
+    transforms.SamplePoints: "Subsample",
+    transforms.GridSampling: "Coarsen",
+}
+NO_WEIGHTS = (
+    "data has no quad_weight, which PyG's transforms remove if they stretch a mesh. Apply "
+    "pygno.transforms.ComputeWeights, or use pygno.transforms.NormalizeCoordinates in their place."
+)
 
 
 class MeshData(Data):
@@ -142,7 +154,32 @@ class MeshData(Data):
         is_free |= key.startswith("case_") and not is_case_field(self, key)
         return is_free and isinstance(value, Tensor) and value.shape[:1] == (self.num_nodes,)
 
+    def __copy__(self) -> Self:
+        # Each of PyG's transforms begins with a copy. Later, stale weights cannot be told.
+        caller = sys._getframe(1).f_back
+        transform = caller and caller.f_code is _TRANSFORM and caller.f_locals["self"]
+        if "quad_weight" in self and (ours := _SAMPLERS.get(type(transform))):
+            raise ValueError(
+                f"PyG's {type(transform).__name__} would leave the cells and quad_weight wrong. "
+                f"Use pygno.transforms.{ours}."
+            )
+        out = super().__copy__()
+        if _stretches(transform):
+            del out["quad_weight"]
+        return out
+
+    def __getattr__(self, key: str) -> Any:
+        if key == "quad_weight" and key not in self:
+            raise AttributeError(NO_WEIGHTS)
+        return super().__getattr__(key)
+
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
+        if "edge_index" in key and "query_pos" in self and not _is_field(key) and value.numel():
+            # The edges end in the smaller set of points that holds all their ends.
+            sizes = sorted([self.num_nodes, len(self.query_pos)])
+            ends = len(self.query_pos) if "query" in key else sizes[int(value[1].max() >= sizes[0])]
+            if ends != self.num_nodes:
+                return torch.tensor([[self.num_nodes], [ends]], device=value.device)
         return 0 if _is_field(key) else super().__inc__(key, value, *args, **kwargs)
 
     def __cat_dim__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
@@ -202,3 +239,9 @@ def _is_field(key: str) -> bool:
 
 
 torch.serialization.add_safe_globals([MeshData, DataEdgeAttr, DataTensorAttr, GlobalStorage])
+
+
+def _stretches(transform: Any) -> bool:
+    if isinstance(transform, transforms.LinearTransformation):
+        return not torch.linalg.svdvals(transform.matrix.double()).sub(1).abs().max() < 1e-5
+    return isinstance(transform, transforms.NormalizeScale | transforms.RandomScale)

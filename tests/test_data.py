@@ -3,11 +3,13 @@ import sys
 
 import pytest
 import torch
+from torch_geometric import transforms
 from torch_geometric.data import Batch
 from torch_geometric.transforms import FaceToEdge, LargestConnectedComponents
 
 from pygno import from_cells, from_points
-from pygno.transforms import AddQueries, LatentGrid, Refine
+from pygno.models import GNO
+from pygno.transforms import AddQueries, ComputeWeights, LatentGrid, Refine
 
 SQUARE = [[0.0, 0.0], [1.0, 0.0], [1.0, 1.0], [0.0, 1.0]]
 NAMES = ["material_index", "size", "x", "Nodal Displacement", "batch_id", "field_x", "cell_size"]
@@ -113,3 +115,33 @@ def test_a_new_process_loads_a_mesh_without_pickle_or_any_reader(tmp_path):
         "assert not {'meshio', 'pyvista', 'trimesh', 'vtkmodules'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "mesh.pt"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("stretch", "area"),
+    [
+        (transforms.NormalizeScale(), 4),
+        (transforms.RandomScale((3, 3)), 9),
+        (transforms.LinearTransformation(torch.tensor([[2.0, 1], [0, 1]])), 2),
+    ],
+)
+def test_a_stretching_transform_of_pyg_leaves_no_stale_weights(stretch, area):
+    mesh = from_cells(SQUARE, {"quad": [[0, 1, 2, 3]]})
+    stretched = stretch(mesh)
+    with pytest.raises(AttributeError, match="NormalizeCoordinates"):
+        stretched.quad_weight.sum()
+    with pytest.raises(TypeError, match="NormalizeCoordinates"):
+        GNO(2, 1, 2)(stretched.update({"x": stretched.pos}))
+    assert ComputeWeights()(stretched).quad_weight.sum() == pytest.approx(area, rel=1e-5)
+    assert transforms.RandomRotate(90)(mesh).quad_weight.sum() == 1
+
+
+def test_a_sampling_transform_of_pyg_names_ours():
+    with pytest.raises(ValueError, match=r"FixedPoints .* pygno\.transforms\.Subsample"):
+        transforms.FixedPoints(2)(from_points(SQUARE))
+
+
+def test_edges_from_sources_to_queries_are_batched_by_both_counts():
+    mesh = from_points(SQUARE[:3])
+    mesh.query_pos, mesh.edge_index = torch.rand(2, 2), torch.tensor([[2], [1]])
+    assert Batch.from_data_list([mesh, mesh]).edge_index.T.tolist() == [[2, 1], [5, 3]]

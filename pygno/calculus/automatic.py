@@ -6,7 +6,6 @@ gives ``Σ v ∂u`` at every query, summed over functions and channels, and a se
 number of passes depends on the number of axes, and not on that of the functions.
 """
 
-import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -96,13 +95,12 @@ def _check_output(value: Any, query: Tensor) -> None:
 
 
 def _check_connected(value: Tensor, query: Tensor) -> None:
-    if value.numel() == 0 or value is query:
+    if value is query or (value == value[..., :1, :]).all():
         return
     if get_gradient_edge(query).node not in ancestors(value.grad_fn):
-        warnings.warn(
-            "f's output was not computed from its queries, so all its derivatives are zero. Unless "
-            "it is constant, use its argument, and no detach, no_grad or NumPy on the way.",
-            stacklevel=4,
+        raise ValueError(
+            "f's output was not computed from its queries, so it has no derivatives in them. Use "
+            "its argument, and no detach, no_grad or NumPy on the way."
         )
 
 

@@ -1,7 +1,6 @@
 """Sparse matrices from the values on a mesh or cloud to their interpolant and its derivatives."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -138,11 +137,10 @@ class Stencils:
                 "degree=2 or more."
             )
         if order > 0 and (short := sum(self._exact_degrees[:order])):
-            warnings.warn(
+            raise ValueError(
                 f"{short} of {len(self._points[1])} points have too few neighbours in some "
-                f"direction to determine a derivative of order {order}, which is wrong there. "
-                "A mesh must be more cells thick than that; drop an axis that it does not resolve.",
-                stacklevel=4,
+                f"direction to determine a derivative of order {order}. "
+                "A mesh must be more cells thick than that; drop an axis that it does not resolve."
             )
         products: dict[int, Tensor] = {}
 

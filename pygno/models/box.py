@@ -1,7 +1,6 @@
 """The periodic box in which a model's spectral layers work."""
 
 import operator
-import warnings
 from collections.abc import Sequence
 
 from torch import Tensor
@@ -62,8 +61,7 @@ class Box:
         extent = (pos.amax(0) - pos.amin(0)).tolist() if len(pos) else []
         axes = zip(extent, self.lengths, self.padding, strict=False)
         if any(gap and side > length for side, length, gap in axes):
-            warnings.warn(
+            raise ValueError(
                 "data.pos spans more than size and its padding, so far ends of the domain act as "
-                "neighbours. Give the model's lengths in its units, or apply NormalizeCoordinates.",
-                stacklevel=1,
+                "neighbours. Give the model's lengths in its units, or apply NormalizeCoordinates."
             )

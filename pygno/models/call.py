@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 
-from pygno.data import split_into
+from pygno.data import NO_WEIGHTS, split_into
 from pygno.models.geometry import Geometry
 from pygno.nn.layer import check_dim, check_weights, without_voids
 from pygno.ops import ranks
@@ -16,7 +16,9 @@ from pygno.transforms.transform import unbatched
 
 def sources_of(data: Any, dim: int, query_pos: Any, query_batch: Any) -> Geometry:
     check_data(data, dim)
-    weight = check_weights(getattr(data, "quad_weight", None), data.pos)
+    if "quad_weight" not in data:
+        raise TypeError(NO_WEIGHTS)
+    weight = check_weights(data.quad_weight, data.pos)
     check_queries(data, query_pos, query_batch)
     ranks.check_one_sample(data.batch)
     if ranks.is_split():

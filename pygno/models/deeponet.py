@@ -14,7 +14,7 @@ from pygno.nn import (
     SensorEncoder,
 )
 from pygno.nn.bases.boxes import counts_per_axis
-from pygno.nn.layer import Bounds, check_bounds, warn_if_outside
+from pygno.nn.layer import Bounds, check_bounds, check_inside
 from pygno.ops.geometry import Period, check_period
 from pygno.quadrature import tensor_grid
 
@@ -74,8 +74,8 @@ class DeepONet(OneLayer):
     def forward(
         self, data: Data, query_pos: Tensor | None = None, query_batch: Tensor | None = None
     ) -> Tensor:
-        """As for every model. It warns of points that lie outside a grid of sensors."""
+        """As for every model. It refuses points that lie outside a grid of sensors."""
         out = super().forward(data, query_pos, query_batch)
         if self._box is not None:
-            warn_if_outside(data.pos, data.quad_weight, *self._box, "data.pos")
+            check_inside(data.pos, data.quad_weight, *self._box, "data.pos")
         return out

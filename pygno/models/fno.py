@@ -30,7 +30,7 @@ class FNO(Model):
         depth: The blocks before the decoder.
         modes: As in :class:`SpectralConv`: by default 16, 8 and 4 in one, two and three dimensions.
         size: The extent of the domain, for all axes or for each. Open axes are padded by a quarter,
-            and data that is wider than that draws a warning.
+            and data that is wider than that is refused.
         local: Adds a layer beside the spectral one (Liu-Schiaffini et al., 2024). ``"integral"``
             gives each block a mollified :class:`LocalConv`. ``"differential"`` gives the last one
             a :class:`DiffConv`, and so exempts the model from the law of splitting a point.

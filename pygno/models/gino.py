@@ -12,7 +12,7 @@ from pygno.models.blocks import Block, ball_block
 from pygno.models.geometry import Geometry
 from pygno.models.model import Model, Piece
 from pygno.nn import GNOConv, SpectralConv
-from pygno.nn.layer import Bounds, check_bounds, check_count, per_axis, warn_if_outside
+from pygno.nn.layer import Bounds, check_bounds, check_count, check_inside, per_axis
 from pygno.ops import ranks
 from pygno.ops.geometry import Period, check_radius
 
@@ -37,7 +37,7 @@ class GINO(Model):
         radius: Of the encoder and the decoder. By default 1.7 times the longest side of a cell.
         hidden: The widths of their kernels' hidden layers.
         bounds: The corners ``(low, high)`` of the grid, each a number or one for each axis. Open
-            axes are padded by a third. Points more than a cell outside draw a warning.
+            axes are padded by a third. Points more than a cell outside are refused.
         skip: Lets the output at a point read that point's own values, which keeps detail that the
             grid loses. The model then answers only at the points of ``data``.
         period, encoding: As in :class:`TransformerNO`.
@@ -106,12 +106,12 @@ class GINO(Model):
     def forward(
         self, data: Data, query_pos: Tensor | None = None, query_batch: Tensor | None = None
     ) -> Tensor:
-        """As for every model. It warns of points that lie outside the grid."""
+        """As for every model. It refuses points that lie outside the grid."""
         out = super().forward(data, query_pos, query_batch)
         box = self.bounds, self._steps, self.coordinates.period
-        warn_if_outside(data.pos, data.quad_weight, *box, "data.pos")
+        check_inside(data.pos, data.quad_weight, *box, "data.pos")
         if query_pos is not None:
-            warn_if_outside(query_pos, None, *box, "query_pos")
+            check_inside(query_pos, None, *box, "query_pos")
         return out
 
     def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:

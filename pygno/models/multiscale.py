@@ -40,7 +40,7 @@ class MultiScaleGNO(Model):
         depth: The spectral blocks.
         modes: As in :class:`SpectralConv`. By default half of the coarsest cells along each axis.
         size: The extent of the domain, for all axes or for each. Open axes are padded by 40 %,
-            and data that is wider than that draws a warning.
+            and data that is wider than that is refused.
         hidden: The widths of each kernel's hidden layers.
         skip: Lets the output at a point read that point's own values, which keeps detail that the
             clouds lose. The model then answers only at the points of ``data``.

@@ -122,16 +122,22 @@ class BallLayer(Layer):
 
     def _check_smoothness(self, profile: Mollifier | None, order: int) -> None:
         if order > 0 and self._thinning:
-            warnings.warn(
+            raise ValueError(
                 f"{type(self).__name__} is thinned, so its output ripples with the cells, and its "
                 "derivatives in the queries are far from those with all sources. Use "
-                "thin_sources(model, None) for them.",
-                stacklevel=1,
+                "thin_sources(model, None) for them."
             )
-        if order > 0 and (profile is None or order > profile.smoothness):
+        smoothness = -1 if profile is None else profile.smoothness
+        better = f"Use mollifier={'octic' if order <= 2 else 'bump'!r}."
+        if order > smoothness + 1:
+            raise ValueError(
+                f"{type(self).__name__} with mollifier={self.mollifier!r} has no derivative of "
+                f"order {order}: it would miss the sources that cross the ball's edge. {better}"
+            )
+        if order > max(smoothness, 0):
             warnings.warn(
                 f"{type(self).__name__} with mollifier={self.mollifier!r} has no continuous "
                 f"derivative of order {order}: it jumps where a source crosses the edge of the "
-                f"ball. Use mollifier={'octic' if order <= 2 else 'bump'!r}.",
+                f"ball. {better}",
                 stacklevel=1,
             )

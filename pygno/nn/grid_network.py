@@ -10,7 +10,7 @@ from pygno.nn.decoders import Decoder
 from pygno.nn.encoder_decoder import EncoderDecoder
 from pygno.nn.encoders import SensorEncoder
 from pygno.nn.latent import Sites
-from pygno.nn.layer import Bounds, check_bounds, check_choice, check_count, warn_if_outside
+from pygno.nn.layer import Bounds, check_bounds, check_choice, check_count, check_inside
 from pygno.ops.backend import accumulation_dtype
 from pygno.ops.geometry import Period, check_period
 from pygno.ops.grids import multilinear
@@ -30,7 +30,7 @@ class GridNetwork(EncoderDecoder):
             copied, so ``reset_parameters`` draws its weights again.
         shape: The points along each axis.
         bounds: The corners ``(low, high)`` of the grid, each a number or one for each axis.
-            Sources more than a step outside draw a warning.
+            Sources more than a step outside are refused.
         centered: Whether the points are the centres of cells. Otherwise they include both ends of
             an open axis, and the low end of a periodic one.
         radius, period: As in :class:`SensorEncoder`.
@@ -60,7 +60,7 @@ class GridNetwork(EncoderDecoder):
 
     def _answer(self, f: Tensor, sites: Sites) -> Tensor:
         out = super()._answer(f, sites)
-        warn_if_outside(sites.balls.source_pos, sites.samples.quad_weight, *self._box, "pos")
+        check_inside(sites.balls.source_pos, sites.samples.quad_weight, *self._box, "pos")
         return out
 
     def _map(self, v: Tensor) -> Tensor:

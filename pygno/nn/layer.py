@@ -1,7 +1,6 @@
 """What all layers share."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
@@ -186,7 +185,7 @@ def check_bounds(
     raise ValueError(f"bounds must be finite corners (low, high) with low < high, not {bounds!r}.")
 
 
-def warn_if_outside(
+def check_inside(
     pos: Tensor,
     quad_weight: Tensor | None,
     bounds: Sequence[Sequence[float]],
@@ -200,10 +199,9 @@ def warn_if_outside(
     low, high, margin, period = pos.new_tensor([*bounds, margins, periods], dtype=torch.float64)
     is_outside = (((pos < low - margin) | (pos > high + margin)) & (period == 0)).any(1)
     if (is_outside if quad_weight is None else is_outside & (quad_weight > 0)).any():
-        warnings.warn(
+        raise ValueError(
             f"{name} reaches outside the bounds={bounds}, beyond which nothing is rightly read or "
-            "answered. Give wider bounds, or apply NormalizeCoordinates.",
-            stacklevel=1,
+            "answered. Give wider bounds, or apply NormalizeCoordinates."
         )
 
 

@@ -1,7 +1,7 @@
 """How many derivatives in the query points are about to be taken, for the layers to know."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +16,11 @@ class Request:
     node: Any  # of the autograd graph
     order: int
     is_final: bool
+    is_closed: bool = False
 
 
 _requests: ContextVar[tuple[Request, ...]] = ContextVar("requests", default=())
+_passes: list[None] = []  # No context variable, as a GPU's backward pass has a thread of its own.
 
 
 @contextmanager
@@ -31,11 +33,18 @@ def query_derivatives(leaf: Tensor, order: int, is_final: bool) -> Iterator[Requ
     request = Request(get_gradient_edge(leaf).node, order, is_final)
     with _open((*_requests.get(), request)):
         yield request
+    request.is_closed = True
 
 
-def announced_pass() -> AbstractContextManager[None]:
+@contextmanager
+def announced_pass() -> Iterator[None]:
     """Backward passes inside this take derivatives that were announced."""
-    return _open(())
+    _passes.append(None)
+    try:
+        with _open(()):
+            yield
+    finally:
+        _passes.pop()
 
 
 def watch_promises(x: Tensor) -> None:
@@ -43,6 +52,13 @@ def watch_promises(x: Tensor) -> None:
     relied_on = _through(x)
 
     def on_backward(_: Tensor) -> None:
+        # Only a backward() into all leaves passes here without being asked to.
+        is_asked = not (_passes or torch.autograd._is_checkpoint_valid())
+        if is_asked and all(request.is_closed for request in relied_on):
+            raise RuntimeError(
+                "these queries were made by differentiate, for the derivatives of its order and "
+                "no others. Raise the order, or pass queries that require a gradient."
+            )
         for request in relied_on:
             if torch.is_grad_enabled() and request in _requests.get():
                 request.is_final = False

@@ -1,6 +1,5 @@
 """An edge list from the user, checked and converted once for all the layers that it reaches."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +26,7 @@ _known = WeakIdKeyDictionary()
 
 
 def given_graph(edge_index: Tensor, balls: Balls) -> Graph:
-    """The edges sorted by query and source, each once. Warns if they do not cover the balls."""
+    """The edges sorted by query and source, each once. They must cover the balls."""
     size = len(balls.source_pos), len(balls.query_pos)
     if torch.compiler.is_compiling() or is_transformed():
         return Graph(*_compress_op(check_edge_index(edge_index, *size), *size))
@@ -46,7 +45,7 @@ def given_graph(edge_index: Tensor, balls: Balls) -> Graph:
         known.reach.get(_kind(balls), 0) < balls.length
         and edge_index.device == balls.source_pos.device
     ):
-        _warn_of_missing_edges(known.graph, balls)
+        _check_complete(known.graph, balls)
         known.reach[_kind(balls)] = balls.length
     return known.graph
 
@@ -92,7 +91,7 @@ _compress_op.register_fake(lambda edge_index, _, num_queries: fake_csr(edge_inde
 
 
 @torch.no_grad()
-def _warn_of_missing_edges(graph: Graph, balls: Balls) -> None:
+def _check_complete(graph: Graph, balls: Balls) -> None:
     """Compare a few rows with a brute force.
 
     Only the sources from a row's first to its last are tried, because those are sure to belong to
@@ -112,9 +111,8 @@ def _warn_of_missing_edges(graph: Graph, balls: Balls) -> None:
         inside = squared_norm(offset) < 0.98 * balls.length**2
         lacks |= inside.index_fill_(0, graph.index[first : last + 1] - low, False).any()
     if lacks:
-        warnings.warn(
+        raise ValueError(
             f"edge_index lacks pairs that are within the layer's radius {balls.length:g}, so "
             "the integral is incomplete. Build it with pygno.radius_graph and the layer's "
-            "radius and period, or leave it out.",
-            stacklevel=1,
+            "radius and period, or leave it out."
         )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
+from pygno.memory import free_memory
 from pygno.ops import extensions
 from pygno.ops.backend import backend_for, cuda_unavailable, unavailable
 from pygno.ops.cell_list import CellList
@@ -15,6 +16,8 @@ from pygno.ops.given_graph import trust
 from pygno.ops.graph import READS_VALUES, Graph, fake_csr, ptr_of, rows_of, running_sum
 
 MAX_EDGES = 500_000_000
+_ALWAYS_FITS = 2**24
+_BYTES_PER_EDGE = 64  # with its transpose, and what a layer keeps for it
 _UNLIMITED = 2**62
 
 
@@ -126,13 +129,15 @@ def _search(
     if sources == 0 or queries == 0:
         return query_batch.new_zeros(queries + 1), query_batch.new_zeros(2, 0)
 
-    backend = backend_for(balls.source_pos)
+    backend, asked = backend_for(balls.source_pos), max_edges
+    if min(sources * queries, max_edges) > _ALWAYS_FITS and balls.source_pos.is_cpu:
+        max_edges = min(max_edges, max(_ALWAYS_FITS, free_memory() // _BYTES_PER_EDGE))
     # The core counts so much faster that it guards the other back ends too.
     at_risk = sources * queries > max_edges and _has_core(source_batch.device)
     if backend == "native" or at_risk:
         cells = CellList(balls, source_batch, query_batch)
         ptr = running_sum(cells.count(max_edges))
-        total = check_size(int(ptr[-1]), max_edges, balls)
+        total = check_size(int(ptr[-1]), max_edges, balls, asked)
     if backend == "native":
         edges = ptr.new_empty(2 if with_queries else 1, total)
         cells.fill(ptr, edges[0], edges[1] if with_queries else None)
@@ -145,7 +150,7 @@ def _search(
     keys, total = [], 0
     for source, query in candidates:
         keys.append((query * sources + source)[balls.contains(balls.offsets(source, query))])
-        total = check_size(total + len(keys[-1]), max_edges, balls)
+        total = check_size(total + len(keys[-1]), max_edges, balls, asked)
     key = torch.cat(keys).unique()
     edges = torch.stack([key % sources, key // sources])
     return ptr_of(edges[1], queries), edges
@@ -194,12 +199,13 @@ def check_limit(max_edges: Any) -> int:
     return int(min(max_edges, _UNLIMITED))
 
 
-def check_size(edges: int, max_edges: int, balls: Balls) -> int:
+def check_size(edges: int, max_edges: int, balls: Balls, asked: int = 0) -> int:
     if edges > max_edges:
         pos = balls.source_pos
         span = " x ".join(f"{side:.3g}" for side in (pos.amax(0) - pos.amin(0)).tolist())
+        way_out = "as no more fit in the memory" if asked > max_edges else "or raise max_edges"
         raise ValueError(
             f"radius {balls.radius:g} joins over {max_edges:,.0f} pairs of these {len(pos):,} "
-            f"points, which span {span}. Use a smaller radius or fewer points, or raise max_edges."
+            f"points, which span {span}. Use a smaller radius or fewer points, {way_out}."
         )
     return edges

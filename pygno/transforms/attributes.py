@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pygno.data import NO_WEIGHTS
 from pygno.mesh.attributes import pos_of
 
 
 def weight_of(data: Data) -> Tensor:
     if "quad_weight" not in data:
-        raise ValueError("data has no quad_weight. Apply pygno.transforms.ComputeWeights first.")
+        raise ValueError(NO_WEIGHTS)
     weight, n = data.quad_weight, len(pos_of(data))
     if weight.shape != (n,):
         raise ValueError(

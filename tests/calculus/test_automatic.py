@@ -44,8 +44,7 @@ def test_divergence_and_curl():
 def test_constant_and_linear_functions_give_exact_zeros(channels):
     y, linear = torch.rand(5, 2), torch.nn.Linear(2, channels)
     for constant in (torch.ones(5, channels), linear.bias.expand(5, -1)):
-        with pytest.warns(UserWarning, match="not computed from its queries"):
-            u = calculus.differentiate(lambda y, constant=constant: constant, y, order=2)
+        u = calculus.differentiate(lambda y, constant=constant: constant, y, order=2)
         assert not u.gradient.any()
         assert not u.hessian.any()
     assert torch.equal(calculus.hessian(linear, y), torch.zeros(5, channels, 2, 2))
@@ -80,9 +79,9 @@ def test_without_gradients(mode, functions):
     assert_close(u.laplacian, calculus.laplacian(waves(k), y))
 
 
-def test_a_model_that_records_no_graph_gives_a_warning():
+def test_a_model_that_records_no_graph_is_refused():
     layer, pos = GNOConv(2, 1, 2, 0.4, mollifier="bump"), torch.rand(9, 2)
-    with pytest.warns(UserWarning, match="no_grad"):
+    with pytest.raises(ValueError, match="no_grad"):
         calculus.gradient(torch.no_grad()(lambda y: layer(pos, (pos, y), pos[:, 0])), pos)
 
 

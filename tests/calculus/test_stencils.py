@@ -239,14 +239,14 @@ def test_gradients_reach_the_values_and_the_positions(backend, method):
     assert torch.autograd.gradcheck(derivatives, leaves, fast_mode=True, nondet_tol=1e-12)
 
 
-def test_a_mesh_one_cell_thick_has_a_gradient_and_warns_of_its_hessian():
+def test_a_mesh_one_cell_thick_has_a_gradient_and_refuses_its_hessian():
     flat = box("quad", 6, jitter=0.3, dtype=torch.float64)
     pos = torch.cat([torch.column_stack([flat.pos, flat.pos.new_full([49], z)]) for z in (0, 0.1)])
     quads = flat.cells()["quad"]
     mesh = pygno.from_cells(pos, {"hexahedron": torch.cat([quads, quads + 49], 1)})
     with warnings.catch_warnings(action="error"):
         assert_reproduces(polynomial(3, 1), mesh, order=1)
-    with pytest.warns(UserWarning, match="98 of 98 points have too few neighbours"):
+    with pytest.raises(ValueError, match="98 of 98 points have too few neighbours"):
         calculus.hessian(pos, mesh)
 
 

@@ -99,20 +99,20 @@ def test_the_far_side_of_the_domain_has_an_influence(kind):
     assert torch.autograd.grad(small(kind)(data)[corner, 0], data.x)[0][far].abs().sum() > 1e-6
 
 
-def test_gino_warns_of_points_that_its_grid_misses():
+def test_gino_refuses_points_that_its_grid_misses():
     data = cloud(20)
-    with pytest.warns(UserWarning, match="query_pos reaches outside"):
+    with pytest.raises(ValueError, match="query_pos reaches outside"):
         small(GINO)(data, data.pos + 1)
     data.pos += 10
-    with pytest.warns(UserWarning, match="data.pos reaches outside"):
+    with pytest.raises(ValueError, match=r"data.pos reaches outside"):
         small(GINO)(data)
 
 
 @pytest.mark.parametrize("kind", [MultiScaleGNO, FNO, UNO, OFormer])
-def test_a_spectral_model_warns_of_data_wider_than_its_size(kind):
+def test_a_spectral_model_refuses_data_wider_than_its_size(kind):
     data = cloud(20)
     data.pos *= 1000
-    with pytest.warns(UserWarning, match="spans more than size"):
+    with pytest.raises(ValueError, match="spans more than size"):
         small(kind)(data)
 
 

@@ -39,8 +39,8 @@ def test_samples_that_differ_only_in_their_cells_are_kept_apart():
     )
 
 
-def test_deeponet_warns_of_points_that_its_sensors_miss():
-    with pytest.warns(UserWarning, match="outside the bounds"):
+def test_deeponet_refuses_points_that_its_sensors_miss():
+    with pytest.raises(ValueError, match="outside the bounds"):
         DeepONet(1, 1, 1, bounds=(0, 0.5))(problem(box("line", 3), 1, 1))
 
 

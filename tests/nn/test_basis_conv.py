@@ -80,9 +80,9 @@ def test_it_does_not_reach_across_a_crack(gap):
 @pytest.mark.parametrize(
     ("scale", "shift", "message"), [(0.5, 0, "add up"), (1, 0.5, "off the mesh")]
 )
-def test_the_basis_of_another_domain_draws_a_warning(scale, shift, message):
+def test_the_basis_of_another_domain_is_refused(scale, shift, message):
     line = box("line", 20)
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(ValueError, match=message):
         LaplaceConv(1, 1, 0.5)(
             line.pos,
             scale * line.pos + shift,

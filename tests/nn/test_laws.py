@@ -6,10 +6,6 @@ from layers import LAYERS, POINT_VALUES
 
 import pygno
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:1 of .* points have too few neighbours", "ignore:a sample's weights do not add up"
-)
-
 
 @pytest.fixture(params=LAYERS)
 def layer(request):
@@ -49,7 +45,8 @@ def test_permuting_the_points_permutes_the_output(backend, layer):
 
 
 def test_a_batch_gives_what_its_samples_give_alone(backend, layer):
-    sizes = torch.tensor([50, 0, 1, 70])
+    has_derivative = any(isinstance(part, pygno.nn.DiffConv) for part in layer.modules())
+    sizes = torch.tensor([50, 0, 20 if has_derivative else 1, 70])  # One point has none.
     samples = [sample(layer, points) for points in sizes.tolist()]
     x, pos, weight = zip(*samples, strict=True)
     together = layer(

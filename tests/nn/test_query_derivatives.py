@@ -148,10 +148,11 @@ def test_a_lone_source_near_the_edge_in_single_precision(backend, make, distance
     layer, plain = (make(2, 2, 2, 1.0, mollifier=mollifier) for mollifier in ("bump", None))
     plain.load_state_dict(layer.state_dict())
     x, pos, query = torch.randn(1, 2), torch.zeros(1, 2), torch.tensor([[distance, 0]])
-    found, expected = (
-        pygno.calculus.laplacian(lambda y, f=f: f((x, x), (pos, y), torch.ones(1)), query)
-        for f in (layer, plain)
-    )
+    with mock.patch.object(plain, "_check_smoothness"):  # No source crosses its edge here.
+        found, expected = (
+            pygno.calculus.laplacian(lambda y, f=f: f((x, x), (pos, y), torch.ones(1)), query)
+            for f in (layer, plain)
+        )
     assert_close(found, expected, rtol=1e-3, atol=1e-3)
 
 
@@ -234,15 +235,18 @@ def test_nested_calls_run_the_layer_once(fast_backend):
 
 @pytest.mark.parametrize("make", [GNOConv, LocalConv, LocalAttention])
 @pytest.mark.parametrize(
-    ("mollifier", "smoothness"), [(None, 0), (lambda t: 1 - t, 0), ("quartic", 1), ("octic", 2)]
+    ("mollifier", "smoothness"), [(None, -1), (lambda t: 1 - t, 0), ("quartic", 1), ("octic", 2)]
 )
-def test_more_derivatives_than_the_mollifier_has_give_a_warning(make, mollifier, smoothness):
+def test_a_derivative_that_jumps_warns_and_a_higher_one_is_refused(make, mollifier, smoothness):
     layer, x = make(2, 2, 2, 0.5, mollifier=mollifier), torch.rand(9, 2)
-    for order in (0, 1, 2):
+    for order in range(smoothness + 2, 3):
+        with pytest.raises(ValueError, match=f"no derivative of order {order}"):
+            differentiate(lambda y: layer((x, y), (x, y), x[:, 0]), x, order)
+    for order in range(min(smoothness + 2, 3)):
         with warnings.catch_warnings(record=True, action="always") as caught:
             differentiate(lambda y: layer((x, y), (x, y), x[:, 0]), x, order)
         expected = f"no continuous derivative of order {order}"
-        assert [expected in str(w.message) for w in caught] == [True] * (order > smoothness)
+        assert [expected in str(w.message) for w in caught] == [True] * (order > max(smoothness, 0))
 
 
 @pytest.mark.parametrize("name", PROFILES)
@@ -266,3 +270,17 @@ def test_a_function_of_your_own_is_tabulated_and_its_smoothness_measured(name):
 def test_bad_mollifiers_are_refused(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Mollifier(*arguments)
+
+
+def test_a_kept_output_is_not_differentiated_beyond_its_order():
+    layer, pos, kept = GNOConv(2, 1, 2, 0.8, mollifier="bump"), torch.rand(9, 2), []
+
+    def f(y):
+        kept.extend([y, layer(pos, (pos, y), pos[:, 0])])
+        return kept[1]
+
+    gradient = differentiate(f, pos, 1).gradient
+    with pytest.raises(RuntimeError, match="Raise the order"):
+        torch.autograd.grad(kept[1].sum(), kept[0], create_graph=True)
+    gradient.square().sum().backward()
+    assert layer.kernel.layers[0].weight.grad.any()

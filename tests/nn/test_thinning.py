@@ -114,11 +114,11 @@ def test_a_thinned_model_keeps_its_state_and_nearly_its_answer(make):
     assert 1e-5 < (thinned(data) - model(data)).norm() / model(data).norm() < 0.05
 
 
-def test_a_thinned_layer_says_so_and_warns_of_derivatives():
+def test_a_thinned_layer_says_so_and_refuses_derivatives():
     layer = thin_sources(GNOConv(2, 1, 2, 0.3, mollifier="octic"))
     x, pos, weight = call(box("triangle", 4))
     assert "thinned=(0.25, 'coarsen')" in repr(layer)
-    with pytest.warns(UserWarning, match="is thinned"):
+    with pytest.raises(ValueError, match="is thinned"):
         pygno.calculus.gradient(lambda y: layer(x, (pos, y), weight), pos)
 
 

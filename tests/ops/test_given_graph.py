@@ -59,19 +59,18 @@ def test_the_conversion_does_not_keep_edges_alive(plain):
 
 
 @pytest.mark.parametrize("fault", ["radius", "period", "queries", "self loops"])
-def test_edges_that_do_not_cover_the_balls_draw_one_warning(fault):
+def test_edges_that_do_not_cover_the_balls_are_refused(fault):
     pos = torch.rand(300, 2)
     edges = pygno.radius_graph(pos, 0.1 if fault == "radius" else 0.2)
     if fault == "self loops":
         edges = edges.as_tensor()[:, edges[0] != edges[1]]
     points = (pos, torch.rand(300, 2)) if fault == "queries" else pos
     balls = make_balls(points, 0.2, 1 if fault == "period" else None)
-    with pytest.warns(UserWarning, match="lacks pairs that are within the layer's radius 0.2"):
-        graph = given_graph(edges, balls)
-    assert given_graph(edges, balls) is graph
+    with pytest.raises(ValueError, match=r"lacks pairs that are within the layer's radius 0.2"):
+        given_graph(edges, balls)
 
 
-def test_samples_that_overlap_in_space_draw_no_warning():
+def test_samples_that_overlap_in_space_are_taken():
     add_edges = pygno.transforms.RadiusGraph(0.3)
     batch = Batch.from_data_list([add_edges(Data(pos=torch.rand(n, 2))) for n in (40, 1, 60)])
     graph = given_graph(batch.edge_index, make_balls(batch.pos, 0.3, None))

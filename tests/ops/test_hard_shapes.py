@@ -19,6 +19,11 @@ from pygno.ops import (
 ROWS = [0, 0, 1, 63, 64, 0, 65, 700, 2, 0, 0, 0, 97, 1, 1, 128, 31, 0]
 
 
+@pytest.fixture
+def any_edges(monkeypatch):
+    monkeypatch.setattr("pygno.ops.given_graph._check_complete", lambda *_: None)
+
+
 def assert_matches_reference(function, leaves, tolerance):
     def run():
         out = function()
@@ -67,7 +72,7 @@ def test_offsets_past_32_bits(fast_backend):
     assert torch.autograd.grad(out.sum(), weight)[0].tolist() == [63 * 32, 64]
 
 
-@pytest.mark.filterwarnings("ignore:edge_index lacks pairs")
+@pytest.mark.usefixtures("any_edges")
 @pytest.mark.parametrize(
     ("kernel", "channels", "hidden", "dtype"),
     [
@@ -86,7 +91,7 @@ def test_integral_over_very_uneven_rows(fast_backend, kernel, channels, hidden, 
     assert_right_on_uneven_rows(layer, dtype)
 
 
-@pytest.mark.filterwarnings("ignore:edge_index lacks pairs")
+@pytest.mark.usefixtures("any_edges")
 @pytest.mark.parametrize(
     ("heads", "width", "dtype", "scratch"),
     [

@@ -135,8 +135,14 @@ def test_too_many_edges_are_refused(backend):
 
 @pytest.mark.large
 def test_a_huge_graph_is_refused_without_being_built(backend):
-    with pytest.raises(ValueError, match="over 500,000,000 pairs of these 300,000 points"):
+    with pytest.raises(ValueError, match=r"over [\d,]+ pairs of these 300,000 points"):
         pygno.radius_graph(torch.rand(300_000, 3), 10)
+
+
+def test_a_graph_is_refused_by_the_memory_that_is_free(monkeypatch):
+    monkeypatch.setattr("pygno.ops.search.free_memory", lambda: 2 * 10**9)
+    with pytest.raises(ValueError, match=r"over 31,250,000 pairs .* no more fit in the memory"):
+        pygno.radius_graph(torch.zeros(20_000, 3), 1)
 
 
 POS = torch.tensor([[0.0, 1], [1, 1], [10, 10], [10, 11]])

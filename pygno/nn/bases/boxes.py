@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pygno.nn.bases.basis import Basis
 from pygno.nn.latent import Sites
-from pygno.nn.layer import Bounds, check_bounds, check_count, check_dim, per_axis, warn_if_outside
+from pygno.nn.layer import Bounds, check_bounds, check_count, check_dim, check_inside, per_axis
 from pygno.ops.backend import accumulation_dtype, floating_dtype
 from pygno.ops.grids import Axis
 
@@ -152,7 +152,7 @@ class FourierBasis(BoxBasis):
 
 
 class PolynomialBasis(BoxBasis):
-    """Products of Legendre polynomials. They grow quickly outside the box, and warn of it.
+    """Products of Legendre polynomials. They grow quickly outside the box, and refuse points there.
 
     Args:
         dim: The number of coordinates.
@@ -166,13 +166,13 @@ class PolynomialBasis(BoxBasis):
 
     def _sources(self, sites: Sites) -> Tensor:
         pos = super()._sources(sites)
-        warn_if_outside(pos, sites.samples.quad_weight, *self._box, "pos")
+        check_inside(pos, sites.samples.quad_weight, *self._box, "pos")
         return pos
 
     def _queries(self, sites: Sites) -> Tensor:
         pos = super()._queries(sites)
         if pos is not sites.balls.source_pos:
-            warn_if_outside(pos, None, *self._box, "a query")
+            check_inside(pos, None, *self._box, "a query")
         return pos
 
     def _on_unit_interval(self, t: Tensor, count: int) -> Tensor:

@@ -1,7 +1,6 @@
 """The eigenfunctions of a mesh's Laplace-Beltrami operator, by linear finite elements."""
 
 import math
-import warnings
 
 import numpy as np
 import scipy.linalg
@@ -33,7 +32,7 @@ class LaplaceBasis(NodalBasis):
 
     Attributes:
         eigenvalues: :math:`\lambda`, rising, ``[modes]``.
-        measure: The mesh's total weight. A sample with a tenth more or less draws a warning.
+        measure: The mesh's total weight. A sample with a tenth more or less is refused.
     """
 
     eigenvalues: Tensor
@@ -70,10 +69,9 @@ class LaplaceBasis(NodalBasis):
         weight, samples = sites.samples.quad_weight.detach(), sites.samples
         totals = ranks.total(weight.new_zeros(samples.count).index_add(0, samples.source, weight))
         if ((totals > 0) & ((totals - self.measure).abs() > 0.1 * self.measure)).any():
-            warnings.warn(
+            raise ValueError(
                 f"a sample's weights do not add up to {self.measure:.3g}, as those of its "
-                "LaplaceBasis did. Build a basis for each domain, after any scaling.",
-                stacklevel=1,
+                "LaplaceBasis did. Build a basis for each domain, after any scaling."
             )
         return super()._sources(sites)
 

@@ -1,6 +1,5 @@
 """Bases that are known at the nodes of one mesh, and linear on its simplices."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -45,10 +44,9 @@ class NodalBasis(Basis):
         places = self._places(super()._sources(sites), sizes)
         astray = samples.share.new_zeros(samples.count, 1)
         if (astray.index_add(0, samples.source, samples.share * places[:, -1:]) > 0.05).any():
-            warnings.warn(
+            raise ValueError(
                 f"much of a sample lies off the mesh of its {type(self).__name__}. Build the basis "
-                "on the same domain, after any transform that moves the points.",
-                stacklevel=1,
+                "on the same domain, after any transform that moves the points."
             )
         return places
 
