@@ -1,6 +1,5 @@
 """Runs an operator on both families of meshes and keeps what the verdict needs."""
 
-import functools
 import itertools
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from pygno.quadrature.subdivision import Mesh
 from pygno.refinement.domain import Domain, cell_cost, cell_widths, choose_domain
 from pygno.refinement.families import families, patchwork
 from pygno.refinement.receptive_field import Probe, probes, raised, response, unresolved_share
-from pygno.refinement.repetition import repetition_gap
+from pygno.refinement.repetition import counting_effect, repetition_gap
 from pygno.refinement.subject import Subject
 from pygno.refinement.waves import Waves
 from pygno.refinement.weights import GivenWeights
@@ -34,7 +33,7 @@ class Measurement:
         scatter: How far a second run, with other random numbers and another order of the nodes,
             is from the first: on level 0, and on the last level but one.
         repetition: What listing half of the nodes twice changes, on each level but the last.
-        faint_repetition: The relative change on level 0, for inputs too faint to saturate.
+        counting: The relative change from listing a single point more often.
         reach: The size of the receptive field at each probe, ``[levels + 1, probes]``.
         nodes: The number of nodes on each uniform level.
         unresolved: The fraction of the domain whose cells are larger than the receptive field.
@@ -49,7 +48,7 @@ class Measurement:
     given: Tensor
     scatter: Tensor
     repetition: Tensor
-    faint_repetition: float
+    counting: float
     reach: Tensor
     nodes: list[int]
     unresolved: float
@@ -76,8 +75,8 @@ def measure(
     balls = probes(domain, _PROBES, generator)
     seeds = itertools.count(seed)
 
-    def run(mesh: Mesh, weight: Tensor | None = None, scale: float = 1) -> Tensor:
-        functions = scale * torch.stack(waves(mesh.pos).split(channels, dim=1))
+    def run(mesh: Mesh, weight: Tensor | None = None) -> Tensor:
+        functions = torch.stack(waves(mesh.pos).split(channels, dim=1))
         return _flat(subject(mesh, functions, domain.queries, next(seeds), weight), domain)
 
     def run_and_perturb(mesh: Mesh, height: float = 1) -> tuple[Tensor, list[float]]:
@@ -106,8 +105,6 @@ def measure(
     field = patchwork(domain.mesh, generator)
     level = field(domain.mesh.centroids()).mean()
     repetition = [repetition_gap(run, m, field(m.pos) > level) for m in uniform[:-1]]
-    faint = functools.partial(run, scale=1 / len(domain.mesh.pos))
-    faint_gap = repetition_gap(faint, domain.mesh, field(domain.mesh.pos) > level)
     coarse = uniform[max(1, levels - 2)]
     thinning = None
     if subject.thinned:
@@ -119,7 +116,7 @@ def measure(
         scatter=torch.stack([run(uniform[i]) - outputs[i] for i in (0, -2)]).norm(dim=1),
         given=outputs[0] if weights is None else run(domain.mesh, weights.on(domain.mesh)),
         repetition=torch.tensor(repetition, dtype=torch.float64),
-        faint_repetition=faint_gap and faint_gap / (float(faint(domain.mesh).norm()) or 1.0),
+        counting=counting_effect(subject, domain.mesh, waves, channels, float(outputs[0].norm())),
         reach=torch.tensor(reach, dtype=torch.float64),
         nodes=[len(m.pos) for m in uniform],
         unresolved=unresolved_share(subject, domain, coarse, waves, channels, seed),

@@ -4,6 +4,8 @@ Listing a node twice, with half its weight each time, leaves every quadrature ru
 it exposes an unweighted term that is too faint to see beside the error of the graded meshes.
 """
 
+import contextlib
+import itertools
 from collections.abc import Callable
 
 import torch
@@ -11,6 +13,10 @@ from torch import Tensor
 
 from pygno.quadrature.cells import cell_weights
 from pygno.quadrature.subdivision import Mesh
+from pygno.refinement.subject import Subject
+from pygno.refinement.waves import Waves
+
+_COPIES = (1, 2, 32, 64)
 
 
 def repetition_gap(run: Callable[[Mesh, Tensor], Tensor], mesh: Mesh, twice: Tensor) -> float:
@@ -30,3 +36,27 @@ def repetition_gap(run: Callable[[Mesh, Tensor], Tensor], mesh: Mesh, twice: Ten
     except Exception:  # It has run on this very mesh, so what it misses is cells or distinct nodes.
         return 0.0
     return float((repeated - plain).norm())
+
+
+def counting_effect(
+    subject: Subject, mesh: Mesh, waves: Waves, channels: int, size: float
+) -> float:
+    """The relative change of the output on a single point, as that is listed more often.
+
+    Every mean, softmax, maximum and interpolation ignores this, and a sum without weights has too
+    few terms to hide behind a saturated activation. ``size`` is that of the output on the mesh.
+    """
+    measure, point = cell_weights(mesh.pos, mesh.cells).sum(), mesh.centroids()[:1]
+    effects = [0.0]
+    for scale in (1, 1 / len(mesh.pos)):
+        outputs = []
+        for count in _COPIES:
+            pos = point.expand(count, -1)
+            functions = scale * torch.stack(waves(pos).split(channels, dim=1))
+            weight = (measure / count).expand(count)
+            with contextlib.suppress(Exception):  # It may need cells, or more neighbours.
+                outputs.append(subject(Mesh(pos, {}), functions, torch.tensor([0]), 0, weight))
+        for few, many in itertools.pairwise(outputs):
+            change = (many - few).norm() / max(few.norm(), many.norm(), scale * size)
+            effects.append(float(change.nan_to_num(0)))
+    return max(effects)

@@ -22,7 +22,7 @@ _MAX_UNRESOLVED = 0.1
 _MAX_ROUNDING = 0.01
 _MAX_CHANGE = 0.1
 _MIN_GROWTH = 0.05
-_MIN_FAINT_EFFECT = 0.01
+_MIN_COUNTING = 1e-3
 # No error of a discretisation falls by this factor in one level. A saturating activation does.
 _SATURATES = 1 / 30
 
@@ -77,7 +77,7 @@ class Evidence:
             )
         verdict, reason = self.limit()
         if verdict != "density-dependent" and self._counts_nodes():
-            effect = max(float(self.repetition.max()), m.faint_repetition)
+            effect = max(float(self.repetition.max()), m.counting)
             return "density-dependent", (
                 "Listing nodes twice, with half the weight each, changes the output by up to "
                 f"{percent(effect)}. {_WEIGH}"
@@ -86,6 +86,11 @@ class Evidence:
             return "inconclusive", (
                 f"The operator sees as far as {self.reach.max():.2g} on a coarse mesh, and nothing "
                 "on the finest. Look for a sum without quad_weight that saturates an activation."
+            )
+        if verdict == "converges" and not self._repetition_fades():
+            return "inconclusive", (
+                "Listing nodes twice, with half the weight each, changes the output by "
+                f"{percent(self.repetition[-1])}, which may not fade. {_WEIGH} Or raise levels."
             )
         return verdict, reason
 
@@ -169,7 +174,7 @@ class Evidence:
         """Whether repeating nodes has an effect that does not fade as an error of the mesh does.
 
         Either it or the graded gap persists, or a sum saturates: the effect ends abruptly, or
-        shows on faint inputs alone.
+        shows on a single point.
         """
         m, effect = self.measurement, self.repetition
         if m.unresolved > _MAX_UNRESOLVED or self._is_random():
@@ -177,9 +182,15 @@ class Evidence:
         clear = effect > 10 * m.rounding
         if (clear[:-1] & (effect[1:] < _SATURATES * effect[:-1])).any():
             return True
-        if m.faint_repetition > _MIN_FAINT_EFFECT and not clear.any():
+        if m.counting > max(_MIN_COUNTING, 10 * m.rounding):
             return True
         return bool(clear[-1] and (effect[-1] > _STAYS * effect[-2] or not self._gap_closes()))
+
+    def _repetition_fades(self) -> bool:
+        """A single fall may be chance, so it takes two."""
+        effect = self.repetition[-3:]
+        falls = len(effect) == 3 and (effect[1:] < _SHRINKS * effect[:-1]).all()
+        return bool(falls or effect[-1] <= 10 * self.measurement.rounding)
 
     def _gap_stays(self) -> bool:
         gap = self.gap

@@ -66,6 +66,30 @@ def of(function):
     return lambda dim, radius: lambda d: function(d, radius)
 
 
+def saturated_sum(activation):
+    def make(dim, radius):
+        first, second = GNOConv(1, 4, dim, radius, (8,), mollifier="quartic"), torch.nn.Linear(4, 4)
+
+        def operator(d):
+            hidden = first(d.x, d.pos, d.quad_weight)
+            return hidden + activation(second(hidden).sum(0))
+
+        return operator
+
+    return make
+
+
+def transformer(dim, radius):
+    lift = torch.nn.Linear(1 + dim, 8)
+    block = torch.nn.TransformerEncoderLayer(8, 1, 16, dropout=0.0, batch_first=True)
+    return lambda d: block(lift(torch.cat([d.x, d.pos], 1))[None])[0]
+
+
+def standardised(d, weight):
+    centred = d.x - weight @ d.x / weight.sum()
+    return centred / (weight @ centred**2 / weight.sum() + 1e-5).sqrt()
+
+
 CONVERGENT = {
     "gno": gno(),
     "mollified": gno(mollifier="quartic"),
@@ -80,6 +104,8 @@ CONVERGENT = {
     "ball integral": of(lambda d, r: ball_sum(d, r, d.quad_weight)),
     "domain integral": of(lambda d, r: (d.quad_weight @ d.x).expand_as(d.x)),
     "weighted attention": of(lambda d, r: attention(d, d.quad_weight)),
+    "weighted norm": of(lambda d, r: standardised(d, d.quad_weight)),
+    "saturated integral": of(lambda d, r: d.x + (d.quad_weight @ d.x / d.quad_weight.sum()).tanh()),
 }
 DIVERGENT = {
     "sum": of(lambda d, r: ball_sum(d, r, ones(d))[:, :1]),
@@ -95,6 +121,15 @@ COLLAPSING = {
     "knn": of(lambda d, r: d.x[nearest(d, 8)].mean(1)),
     "weighted knn": of(lambda d, r: knn_integral(d)),
     "mesh gnn": of(lambda d, r: mesh_gnn(d)),
+}
+# Which of the other verdicts these get depends on the mesh and the seed.
+DISGUISED = {
+    "sum behind tanh": saturated_sum(torch.tanh),
+    "sum behind softsign": saturated_sum(torch.nn.functional.softsign),
+    "transformer": transformer,
+    "instance norm": of(lambda d, r: standardised(d, ones(d))),
+    "root of the weights": of(lambda d, r: ball_mean(d, r, d.quad_weight.sqrt())),
+    "faint mean": of(lambda d, r: ball_mean(d, r, d.quad_weight) + 0.02 * d.x.mean(0)),
 }
 CASES = {
     name: (make, verdict)

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from refinement.meshes import box, cloud, saddle
-from refinement.operators import CASES, ball_mean, ball_sum, nearest, ones
+from refinement.operators import CASES, DISGUISED, ball_mean, ball_sum, nearest, ones
 from torch_geometric.data import Data
 
 import pygno
@@ -178,6 +178,16 @@ def test_an_unweighted_sum_cannot_hide_behind_saturation(operator):
     report = refinement_study(operator, box("triangle", 6, jitter=0.3))
     assert report.verdict in ("density-dependent", "inconclusive")
     assert "quad_weight" in report.reason
+
+
+@pytest.mark.parametrize("levels", [2, 3])
+@pytest.mark.parametrize("name", DISGUISED)
+def test_a_disguised_fault_never_converges(name, levels):
+    for seed in range(4):
+        torch.manual_seed(seed)
+        data = box("triangle", 3, jitter=0.3, seed=seed)
+        report = refinement_study(DISGUISED[name](2, 0.4), data, levels=levels, seed=seed)
+        assert report.verdict != "converges", report
 
 
 def test_a_rectified_integral_is_not_taken_for_a_saturated_sum():
