@@ -104,6 +104,9 @@ def refine(
     plot: Annotated[
         Path | None, typer.Option(metavar="PNG", help="Save a figure of the studies.")
     ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 unless it converges, or a radius does.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Find the smallest radius that a mesh supports, by refining it under a mollified GNOConv."""
@@ -131,6 +134,13 @@ def refine(
         show_radii(report)
     else:
         print(report)
+    is_good = (
+        report.smallest_radius is not None
+        if isinstance(report, RadiusReport)
+        else report.verdict == "converges"
+    )
+    if strict and not is_good:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -167,6 +177,9 @@ def train(
     group_by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Hold out cases with one value together.")
     ] = None,
+    outliers: Annotated[
+        str, typer.Option(metavar="refuse|skip|keep", help="Cases far apart from the others.")
+    ] = "refuse",
     init: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Fine-tune this run's model.")
     ] = None,
@@ -200,6 +213,7 @@ def train(
         resume=resume,
         validation=fraction_or_folder(validation, pattern, rollout is not None),
         group_by=group_by,
+        outliers=outliers,
         init=init,
         batch_size=batch_size,
         learning_rate=learning_rate,

@@ -86,26 +86,15 @@ def show_export(file: Path, description: dict[str, Any]) -> None:
         row(
             "faces",
             ["faces", dim],
-            f"int64: its {'segments' if dim == 2 else 'triangles'}, all wound one way",
+            f"int64: its {'segments' if dim == 2 else 'triangles'}, all facing out, or all in",
         ),
         row("queries", ["queries", dim], "where to answer"),
     ]
-    for name, own in description["inputs"].items():
-        rows.append(
-            row(
-                f"inputs[{name!r}]",
-                own["shape"],
-                f"its place in {own['labels']}" * bool(own["labels"]),
-            )
-        )
-    for name, own in description["outputs"].items():
-        rows.append(
-            row(
-                f"out[{name!r}]",
-                own["shape"],
-                f"for queries on {own['patch']}" * bool(own["patch"]),
-            )
-        )
+    for key, label in (("inputs", "inputs"), ("outputs", "out")):
+        for name, own in description[key].items():
+            note = f"its place in {own['labels']}" if own.get("labels") else ""
+            note = f"for queries on {own['patch']}" if own.get("patch") else note
+            rows.append(row(f"{label}[{name!r}]", own["shape"], note))
     console.say(f"Saved {file}. Its values are in float64, and in the units of the data.")
     console.say("out = torch.export.load(FILE).module()(points, faces, queries, inputs)", "bold")
     console.print_table(["name", "shape", ""], rows, left=3)

@@ -32,8 +32,9 @@ def export(model: Surrogate, file: str | os.PathLike[str]) -> dict[str, Any]:
     and gives each target by its name: a field at the queries, or a number. It runs on the CPU.
 
     - ``points``, ``[v, dim]`` in float64, and ``faces``, ``[s, dim]`` in int64, are the walls as
-      triangles, or in a plane as segments. They share their nodes, and are all wound one way.
-      The description says whether they are the body alone, or the whole boundary.
+      triangles, or in a plane as segments. They share their nodes, and all face out of the domain
+      or all into it, so a hole is wound against the outer boundary. The description says
+      whether they are the body alone, or the whole boundary.
     - ``queries`` is ``[n, dim]``, in float64.
     - ``inputs`` holds a float64 tensor for each name: a parameter's value, a label's number, or
       the values of an input of the walls at the points.

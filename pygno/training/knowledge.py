@@ -17,6 +17,7 @@ from pygno.training.uncertainty import ErrorModel
 
 _PREFIX = "pygno/"
 _SAME = 0.05  # of the scatter of the whole shapes: surroundings that differ by less are one
+_SAME_INPUT = 1e-3  # of its size on the surroundings
 
 
 class Knowledge(NamedTuple):
@@ -70,10 +71,19 @@ def _surroundings(
             return spectra.new_zeros(spectra.shape[1]).double()
         return network.spectrum(Walls(torch.empty(0), *around[:2]), around.inputs)
 
-    others = torch.stack([spectrum(read(index)) for index in reading.training])
+    on_walls = [f.role == "wall" for f in network.schema.inputs for _ in range(f.channels)]
+    spectra_around, ranges = [], []
+    for around in map(read, reading.training):
+        values = around.inputs.flatten(0, 1)[:, on_walls]
+        spectra_around.append(spectrum(around))
+        ranges += [torch.stack(values.aminmax(dim=0))] if len(values) else []
+    others = torch.stack(spectra_around)
     distance = (others - others.mean(0)).norm(dim=1)
     scatter = (spectra - spectra.mean(0)).norm(dim=1).mean()
     are_common = (distance.mean() <= _SAME * scatter + 1e-4) & bool(spectra.shape[1])
+    if ranges:  # An inlet's speed may decide the answer, and hardly show in a spectrum.
+        low, high = torch.stack(ranges).aminmax(dim=0)
+        are_common &= (high - low <= _SAME_INPUT * high.abs().amax(0)).all()
     return read(reading.training[int(distance.argmin())])._replace(are_common=are_common)
 
 

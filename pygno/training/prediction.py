@@ -37,17 +37,19 @@ from pygno.training.surrogate import Surrogate
 PREDICTIONS = "predictions.csv"
 # The formats that are written with all their fields, on nodes and on cells.
 _HOLD_FIELDS = {".vtu", ".vtk", ".vtp", ".msh", ".xdmf", ".xmf", ".npz"}
+_XDMF = {".xdmf", ".xmf"}
 _HOLD_FIELD_DATA = {".vtu", ".vtk", ".vtp", ".npz"}
 
 PathLike = str | os.PathLike[str]
 
 
 class _Order(NamedTuple):
-    """One case to predict: its name, its table, and the file for its domain and for each patch."""
+    """One case to predict: its key in its table, and its name and files among the results."""
 
     path: Path
-    name: str
+    key: str
     table: Table | None
+    name: str
     files: dict[str | None, Path]
 
 
@@ -105,11 +107,8 @@ def written_files(
     if at is not None and not model.out_channels:
         raise ValueError(f"none of {model.targets} is a field of the domain, to give at {at}.")
     wanted = [name for name in model.inputs if name not in (parameters or {})]
-    orders = [
-        order
-        for path in paths
-        for order in _orders(model, Path(path), folder, table, pattern, bool(wanted), at)
-    ]
+    found = [c for path in paths for c in _cases(Path(path), table, pattern, bool(wanted), at)]
+    orders = _orders(model, found, folder, at)
     _check_destinations(orders, at)
     scalars = [field.name for field in predictor.schema.targets if field.location == CASE]
     numbers = [*(f"{name}_{kind}" for name in scalars for kind in ("pred", "std")), NOVELTY]
@@ -117,7 +116,7 @@ def written_files(
     for order in orders:
         try:
             with about(str(order.path), order.table), _naming_warnings(order.path):
-                row = row_of(order.table, order.name, wanted)
+                row = row_of(order.table, order.key, wanted)
                 meshes = predictor.predictions(
                     read_for(model, order.path), row, parameters, steps, points
                 )
@@ -168,15 +167,9 @@ def inputs_for(
     }
 
 
-def _orders(
-    model: Surrogate,
-    path: Path,
-    out: Path,
-    table: PathLike | None,
-    pattern: str,
-    needs_inputs: bool,
-    at: PathLike | None,
-) -> list[_Order]:
+def _cases(
+    path: Path, table: PathLike | None, pattern: str, needs_inputs: bool, at: PathLike | None
+) -> list[tuple[Path, str, Table | None]]:
     is_folder = path.is_dir() and not is_case(path)
     root = Path(os.path.abspath(path if is_folder else path / ".."))  # noqa: PTH100
     paths = mesh_files(root, pattern) if is_folder else [path]
@@ -185,6 +178,17 @@ def _orders(
     found = find_table(table, root if root.is_dir() else None)
     if found is not None and is_folder and needs_inputs:
         check_rows(found, names, root)
+    return [(case, name, found) for case, name in zip(paths, names, strict=True)]
+
+
+def _orders(
+    model: Surrogate, cases: list[tuple[Path, str, Table | None]], out: Path, at: PathLike | None
+) -> list[_Order]:
+    """If cases of several folders have one name, all are named from the folder that they share."""
+    paths = [Path(os.path.abspath(case)) for case, _, _ in cases]  # noqa: PTH100
+    names = [key for _, key, _ in cases]
+    if len({*names}) < len({*paths}):
+        names = [case_name(path, Path(os.path.commonpath(paths))) for path in paths]
     targets = model._config.targets
     patches = dict.fromkeys(field.patch for field in targets if field.location != CASE)
 
@@ -196,8 +200,8 @@ def _orders(
         return out / (name + (case.suffix if _holds(model, case) else ".vtu"))
 
     return [
-        _Order(case, name, found, {patch: file(case, name, patch) for patch in patches})
-        for case, name in zip(paths, names, strict=True)
+        _Order(*case, name, {patch: file(case[0], name, patch) for patch in patches})
+        for case, name in zip(cases, names, strict=True)
     ]
 
 
@@ -218,10 +222,12 @@ def _check_destinations(orders: list[_Order], at: PathLike | None) -> None:
         for file in order.files.values():
             if owner := taken.get(file.resolve()):
                 raise ValueError(f"{file} would replace {owner}. Name another folder with --out.")
-            if file.exists() and not _is_prediction(file):
-                raise ValueError(
-                    f"{file} exists, and is no earlier prediction. Name another folder."
-                )
+            heavy = file.with_name(f"{file.name}.h5") if suffix_of(file) in _XDMF else file
+            for own in (file, heavy):
+                if own.exists() and not _is_prediction(file):
+                    raise ValueError(
+                        f"{own} exists, and is no earlier prediction. Name another folder."
+                    )
             taken[file.resolve()] = f"the prediction for {order.path}"
         if (other := named.setdefault(order.name, order.path)) != order.path:
             raise ValueError(f"{other} and {order.path} have one name. Predict them one by one.")

@@ -17,6 +17,7 @@ from pygno.models.call import check_data
 from pygno.models.walls import depth_behind
 from pygno.nn.layer import check_count
 from pygno.ops import ranks
+from pygno.ops.derivatives import requested_order
 from pygno.training.config import Config
 from pygno.training.data.case import Case
 from pygno.training.data.description import describe
@@ -24,7 +25,7 @@ from pygno.training.data.roles import check_roles
 from pygno.training.data.sample import Sample, at_points, by_target, joined, solved
 from pygno.training.data.schema import CASE, CELLS, NODES, Field, Location, by_field, channels
 from pygno.training.data.study import flattened
-from pygno.training.data.surface import SurfaceCase
+from pygno.training.data.surface import SurfaceCase, enclosed
 from pygno.training.data.survey import check_cell_dim, time_steps
 from pygno.training.knowledge import Knowledge
 from pygno.training.network import Network
@@ -160,6 +161,11 @@ class Predictor:
         """From values ``[n, c]`` at the points of :meth:`query_sample`."""
         if self.network.is_field:
             return values[len(values) - len(queries) :]
+        if requested_order(queries) > 1:
+            raise ValueError(
+                f"the answer of {self.config.model!r} is interpolated linearly between the nodes, "
+                "so it has no second derivative. Differentiate its values on the mesh instead."
+            )
         return case.interpolated(values[-len(case.data.pos) :], queries)
 
     def deviation(
@@ -177,7 +183,7 @@ class Predictor:
         description, faults = describe(pos, weight, nodal, sample.spectrum[0]), []
         if case.is_surface and case.walls is not None:
             box = torch.stack(case.walls.corners.detach().cpu().flatten(0, 1).aminmax(dim=0))
-            description = description._replace(box=box, log_measure=box.new_tensor(math.nan))
+            description = description._replace(box=box, log_measure=enclosed(case.walls).log())
         else:
             faults = [*resolution_faults(config, self.radius, pos, weight, time_steps(case))]
         familiar = self.knowledge.familiar or familiar_ranges(config)
@@ -193,8 +199,11 @@ class Predictor:
         return [f"{cause}."] * (novelty > 1) + [*faults]
 
     def check_kind(self, case: Case) -> None:
+        own, wanted = dim_of(case.data), self.config.domain.cell_dim
         if not case.is_surface:
-            check_cell_dim(dim_of(case.data), self.config.domain.cell_dim, "the training meshes")
+            is_wall = own + 1 == wanted == self.schema.dim
+            advice = " This model needs the mesh of the domain, and not its walls alone." * is_wall
+            check_cell_dim(own, wanted, "the training meshes", advice)
 
     @torch.no_grad()
     def predictions(
@@ -226,10 +235,10 @@ class Predictor:
             return {"pred": out[:, :, 0]} | ({} if std is None else {"std": std[:, :, 0]})
 
         found = {kind: self._by_name(case, sample, v) for kind, v in results(sample).items()}
-        targets = self.targets_of(case)
+        data = with_parameters(data, case, self.schema.inputs)
+        meshes = with_predictions(data, flat, case, self.targets_of(case), found, novelty)
         if at is None:
-            data = with_parameters(data, case, self.schema.inputs)
-            return with_predictions(data, flat, case, targets, found, novelty)
+            return meshes
 
         queries = query_points(at, case, flat).to(self.network.device)
         is_outside = self._is_outside(case, queries)[:, None]
@@ -243,8 +252,9 @@ class Predictor:
         targets = [
             dataclasses.replace(f, support="nodes") if f.in_domain else f
             for f in self.schema.targets
+            if f.patch is None
         ]
-        return with_predictions(at, None, case, targets, found, novelty)
+        return meshes | with_predictions(at, None, case, targets, found, novelty)
 
     def _by_name(self, case: Case, sample: Sample, values: Tensor) -> dict[str, Tensor]:
         parts = zip(self.schema.targets, by_target(sample, self.schema, values), strict=True)

@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from pygno.memory import check_fits
 from pygno.models import FNO, GINO, GNO, UNO, BoundaryNO, MultiScaleGNO, OFormer, TransformerNO
 from pygno.nn import SinusoidalEncoding, thin_sources
 from pygno.nn.layer import check_choice
@@ -138,6 +140,8 @@ def _oformer(survey: Survey) -> Options:
     return _transformer(survey) | {"size": _size(survey)}
 
 
+_COPIES = 8  # of the weights, with their gradients, the optimiser's state and the checkpoints
+_SMALLER = "Choose smaller options, such as fewer channels."
 MODELS: dict[str, tuple[Any, Callable[[Survey], Options]]] = {
     "boundary": (BoundaryNO, _boundary),
     "multiscale": (MultiScaleGNO, _multiscale),
@@ -215,8 +219,26 @@ def build(config: Config, factory: Factory | None = None) -> Any:
         options["case_inputs"] = [k for k, role in enumerate(roles) if role == "parameter"]
         options["wall_inputs"] = [k for k, role in enumerate(roles) if role == "wall"]
         options["case_outputs"] = [k for k, place in enumerate(places) if place == CASE]
-    model = kind(len(roles), len(places), dim, encoding=waves, **options)
+    model = _within_memory(lambda: kind(len(roles), len(places), dim, encoding=waves, **options))
     return model if fraction is None else thin_sources(model, fraction)
+
+
+def _within_memory(make: Callable[[], nn.Module]) -> Any:
+    """Each parameter is counted when it is registered, which is before its memory is touched."""
+    sizes = []
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        sizes.append(parameter.nbytes)
+        if _COPIES * sum(sizes) > 2**30:
+            check_fits(_COPIES * sum(sizes), "training this model", _SMALLER)
+
+    with register_module_parameter_registration_hook(count):
+        try:
+            return make()
+        except RuntimeError as error:
+            if "allocate" not in str(error) and "overflow" not in str(error):
+                raise
+            raise ValueError(f"this model does not fit in the memory. {_SMALLER}") from None
 
 
 def _checked(model: Any) -> nn.Module:

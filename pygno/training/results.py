@@ -63,8 +63,11 @@ def query_points(at: Data, case: Case, flat: Flattened | None) -> Tensor:
     pos = Case(at).origin + at.pos.double()
     if flat is not None and pos.shape[1] == 3:
         pos = pos[:, [axis for axis in range(3) if axis != flat.axis]]
+    elif pos.shape[1] == 3 == case.dim + 1 and (varies := (pos != pos[:1]).any(0)).sum() == 2:
+        pos = pos[:, varies]
     if pos.shape[1] != case.dim:
         raise ValueError(
-            f"the points to predict at have {pos.shape[1]} coordinates, and the case {case.dim}."
+            f"the points to predict at have {pos.shape[1]} coordinates, and the case {case.dim}. "
+            "Give them in the coordinates of the case."
         )
     return pos.to(case.data.pos.device) - case.origin

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import json
 import shutil
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from pygno.files import SCRATCH, replacing
@@ -196,6 +198,7 @@ def _save(file: Path, kind: str, tensors: dict[str, Tensor], about: dict[str, An
     from safetensors.torch import save
 
     dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    about = about | {"sha256": _checksum(dense, about)}
     with replacing(file) as draft:
         draft.write_bytes(save(dense, {"pygno": _labelled(kind, about)}))
 
@@ -207,7 +210,19 @@ def _load(file: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     with safe_open(file, "pt") as stored:
         about = _checked(json.loads(stored.metadata()["pygno"]), kind)
         names = stored.keys()
-        return {name: stored.get_tensor(name).clone() for name in names}, about
+        tensors = {name: stored.get_tensor(name).clone() for name in names}
+    content = {key: about[key] for key in about.keys() - {"format", "version", "sha256"}}
+    if "sha256" in about and about["sha256"] != _checksum(tensors, content):
+        raise ValueError("it is damaged, as its checksum shows. Restore it from a copy")
+    return tensors, about
+
+
+def _checksum(tensors: dict[str, Tensor], about: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(json.loads(json.dumps(about)), sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 @contextlib.contextmanager

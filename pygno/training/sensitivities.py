@@ -67,8 +67,8 @@ def sensitivity(
     field, component = _target(predictor, of, integral)
     fixed, _ = predictor.planar_case(data, parameters)
     predictor.check_kind(fixed)
-    if field not in predictor.targets_of(fixed):
-        raise ValueError(f"{field.name!r} lies in the domain's cells, and this is a surface.")
+    if fixed.is_surface and field.in_domain and (integral or field.support == "cells"):
+        raise ValueError(f"this needs {field.name!r} within the domain, and this is a surface.")
     leaves = {
         own.name: fixed.values(own, CASE).detach().reshape(own.shape).clone().requires_grad_()
         for own in predictor.schema.inputs

@@ -60,6 +60,11 @@ def test_refine_prints_only_json_and_saves_the_plot(run, square, tmp_path):
     assert (tmp_path / "a.png").read_bytes()[1:4] == b"PNG"
 
 
+def test_strict_fails_unless_a_radius_is_supported(run, square):
+    found = [run("refine", square, "-r", r, "--tol", 0.2, "--strict").status for r in (3, 0.1)]
+    assert found == [0, 1]
+
+
 def test_the_default_radii_straddle_what_the_mesh_supports(run, square):
     result = run("refine", square)
     assert "too coarse for it" in result.out

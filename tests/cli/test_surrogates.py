@@ -96,7 +96,7 @@ def test_predict_names_the_file_of_a_warning_or_a_fault_and_does_the_rest(run):
     ("args", "message"),
     [
         (["predict", "run", "data/case 0.vtu", "--out", "data"], "would replace the input"),
-        (["predict", "run", "data/case 0.vtu", "case 0.vtu", "--out", "o"], "the prediction for"),
+        (["predict", "run", "data/case 0.vtu", "data/case 0.su2", "--out", "o"], "prediction for"),
         (["predict", "run", "data/case 0.vtu", "--out", "o", "--steps", "2"], "no time steps"),
         (["predict", "run", "case 0.vtu", "--out", "data"], "no earlier prediction"),
         (["train", "data", "--out", "o", *TRAIN, "--option", "depth=no"], "depth must be"),

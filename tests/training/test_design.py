@@ -200,3 +200,21 @@ def test_the_programs_nearest_point_is_that_of_the_tree(dim, seed):
     corners, points = values[None, :dim], values[dim:]
     found = _nearest_point(points, corners.expand(40, -1, -1))
     torch.testing.assert_close(found, SimplexTree(corners).nearest(points)[1])
+
+
+def test_a_body_with_a_gap_is_refused(flow):
+    wall = patch(airfoil(20), "wall")
+    lines = wall.cells()["line"]
+    upper = pygno.from_cells(wall.pos, {"line": lines[wall.pos[lines, 0].mean(1) < 0.5]})
+    with pytest.raises(ValueError, match="this surface is open"):
+        flow.predict(upper, {"aoa": 3.0})
+
+
+def test_points_to_predict_at_leave_the_wall_as_it_is(flow, tmp_path):
+    wall = patch(airfoil(20), "wall")
+    pygno.write(tmp_path / "wall.vtp", wall)
+    pygno.write(tmp_path / "slice.vtp", pygno.from_points(1 + torch.rand(9, 2)))
+    given = {"parameters": {"aoa": 3.0}, "at": tmp_path / "slice.vtp"}
+    pygno.training.predict(flow, tmp_path / "wall.vtp", tmp_path / "out", **given)
+    sizes = {pygno.read(file).num_nodes for file in (tmp_path / "out").glob("*.vt?")}
+    assert sizes == {9, wall.num_nodes}

@@ -243,11 +243,11 @@ def test_a_rollout_learns_the_decay_and_its_checkpointed_gradient_is_right(tmp_p
     )
 
 
-def test_unequal_time_steps_draw_warnings(tmp_path):
+def test_unequal_time_steps_are_refused(tmp_path):
     series = [
         decaying(k).update({"time": dt * torch.arange(6.0)[None]}) for k, dt in enumerate([2, 2, 3])
     ]
-    with pytest.warns(UserWarning, match="from 2 in sample 1 to 3 in sample 2"):
+    with pytest.raises(ValueError, match="from 2 in sample 1 to 3 in sample 2"):
         train(series, tmp_path / "mixed", inputs=[], rollout=1, max_steps=1)
     model = train(series[:2], tmp_path / "even", inputs=[], rollout=1, max_steps=1)
     assert model.time_step == 2

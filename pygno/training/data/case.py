@@ -119,7 +119,9 @@ class Case:
         if self._located(name) != CASE:
             raise ValueError(f"{name!r} is a field, and not one value for the whole case.")
         value = self._case_value(name)
-        return value if isinstance(value, str) else f"{float(value):g}"
+        if isinstance(value, str):
+            return value
+        return ",".join(f"{number:g}" for number in torch.as_tensor(value).flatten().tolist())
 
     def columns(self, fields: list[Field], location: Location) -> Tensor:
         """The fields side by side at a location, and zero where no weight is."""
@@ -170,8 +172,11 @@ class Case:
         tree = SimplexTree(self.points(at_nodes)[0][:, None].detach())
         return values[tree.nearest(self.points(NODES)[0].detach())[0]]
 
+    def _computes(self, field: Field) -> bool:
+        return field.computed and self._find(field.name) is None
+
     def _stored_at(self, field: Field) -> Location:
-        if field.computed:
+        if self._computes(field):
             return NODES
         if field.location == CASE and self._case_value(field.name) is not None:
             return CASE
@@ -236,7 +241,7 @@ class Case:
 
     def _stored(self, field: Field, location: Location) -> Tensor:
         """``[points, times, ...]``. A cell field that is wanted at the nodes is averaged."""
-        if field.computed:
+        if self._computes(field):
             ranks.refuse(
                 f"computing {field.name!r}", "Put all inputs in mesh.x before you partition it."
             )

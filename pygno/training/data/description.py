@@ -17,7 +17,7 @@ class Description(NamedTuple):
     Attributes:
         inputs: The least, the greatest, the mean and the deviation of each channel, ``[4, c]``.
         box: Its corners, ``[2, d]``.
-        log_measure: The logarithm of its length, area or volume; NaN if only its walls are known.
+        log_measure: The logarithm of its length, area or volume.
         shape: The spectrum of its walls, or else that of the domain within its own box.
     """
 

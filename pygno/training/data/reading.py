@@ -1,6 +1,7 @@
 """The one pass over a study, which checks each case, surveys it and puts it in a store."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +9,8 @@ from typing import NamedTuple
 from pygno.training.data.case import Case
 from pygno.training.data.description import Description, describe
 from pygno.training.data.drawing import favouring_walls, one_pass, rounds_of
-from pygno.training.data.sample import regions_of, solved
+from pygno.training.data.outliers import find_outliers, sizes_of
+from pygno.training.data.sample import Sample, regions_of, solved
 from pygno.training.data.schema import CASE, NODES, Schema, channels
 from pygno.training.data.splitting import Split
 from pygno.training.data.store import Entry, Store
@@ -23,6 +25,10 @@ POOL = 2**15  # points of a location that are kept of a small case, in several r
 _MOST_ROUNDS = 8
 _MOST_POINTS = 2**17  # of a location, in one round
 _TRIES = 3  # cases in which the names are sought
+_OUTLIER_ADVICE = (
+    " Did the solver diverge, or is it in other units? Mend it, or pass --outliers skip or "
+    "--outliers keep."
+)
 
 
 class Request(NamedTuple):
@@ -32,6 +38,7 @@ class Request(NamedTuple):
         steps: The least that a time series must hold after its first state.
         power: Of a point's weight, which gives its importance.
         points: The most that a step will ask of a location.
+        outliers: What to do with cases that stand far apart from the others.
     """
 
     inputs: list[str]
@@ -42,6 +49,7 @@ class Request(NamedTuple):
     power: float
     points: int
     reads_walls: bool
+    outliers: str
 
 
 class StoredCase(NamedTuple):
@@ -80,10 +88,15 @@ def read_study(split: Split, request: Request, store: Store, report: Report) -> 
 
 
 def _read(split: Split, request: Request, dim: int | None, store: Store, report: Report) -> Reading:
-    training, held_out, count = [*split.training], [*split.held_out], len(split.cases)
+    training, held_out, count = (
+        [*split.training],
+        [*split.held_out],
+        len(split.training + split.held_out),
+    )
     surveyor, example = None, None
     cases: dict[int, StoredCase] = {}
     faults: dict[int, str] = {}
+    sizes: dict[int, dict[str, float]] = {}
     labels: set[tuple[str, str]] = set()
     may_be_solid, opened = False, 0
     for done, index in enumerate([*training, *held_out]):
@@ -103,7 +116,9 @@ def _read(split: Split, request: Request, dim: int | None, store: Store, report:
                     held_out.remove(index)
                     training.append(index)
                 name, is_held_out = split.name(index), index in held_out
-                cases[index] = _stored(case, name, is_held_out, surveyor, request, store)
+                sample = solved(case, surveyor.schema, request.power)
+                sizes[index] = sizes_of(case, sample, surveyor.schema)
+                cases[index] = _stored(case, sample, name, is_held_out, surveyor, request, store)
         except ValueError as error:
             if isinstance(error, Solid) and may_be_solid:
                 raise
@@ -122,6 +137,12 @@ def _read(split: Split, request: Request, dim: int | None, store: Store, report:
     raise_faults([faults[index] for index in sorted(faults)], count, advice)
     assert surveyor is not None
     assert example is not None
+    if request.outliers != "keep" and (odd := find_outliers(sizes, surveyor.schema)):
+        causes = [f"{split.name(index)}: {odd[index]}." for index in sorted(odd)]
+        if request.outliers == "refuse":
+            raise_faults(causes, count, _OUTLIER_ADVICE)
+        warnings.warn(f"skipped {' '.join(causes)}", stacklevel=1)
+        return read_study(split.without(odd), request._replace(outliers="keep"), store, report)
     return Reading(surveyor.survey(), cases, training, held_out, example)
 
 
@@ -157,10 +178,15 @@ def _learn_labels(case: Case, schema: Schema, seen: set[tuple[str, str]]) -> str
 
 
 def _stored(
-    case: Case, name: str, is_held_out: bool, surveyor: Surveyor, request: Request, store: Store
+    case: Case,
+    sample: Sample,
+    name: str,
+    is_held_out: bool,
+    surveyor: Surveyor,
+    request: Request,
+    store: Store,
 ) -> StoredCase:
     schema = surveyor.schema
-    sample = solved(case, schema, request.power)
     if schema.is_series and (times := sample.y.shape[2]) <= request.steps:
         raise ValueError(f"it has {times} time step(s), and {request.steps + 1} are needed.")
     surveyor.add(case, sample, name, is_held_out)

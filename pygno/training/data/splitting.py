@@ -3,7 +3,7 @@
 import functools
 import random
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import NamedTuple
 
 from pygno.training.data.study import Study
@@ -24,6 +24,12 @@ class Split(NamedTuple):
     def name(self, number: int) -> str:
         study, index = self.cases[number]
         return study.names[index]
+
+    def without(self, numbers: Container[int]) -> "Split":
+        training, held_out = ([k for k in side if k not in numbers] for side in self[1:3])
+        if not training:
+            raise ValueError("no case is left to train on.")
+        return self._replace(training=training, held_out=held_out)
 
 
 def split_study(study: Study, validation: float | Study, group_by: str | None, seed: int) -> Split:

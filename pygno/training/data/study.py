@@ -15,6 +15,7 @@ from torch_geometric.data import Data
 from pygno.datasets import MeshFolder
 from pygno.io import MeshError
 from pygno.io.case_table import Table, read_table
+from pygno.io.formats import suffix_of
 from pygno.io.openfoam import has_run
 from pygno.mesh import Flattened, NotPlanar, flatten
 from pygno.mesh.attributes import key_of, pos_of
@@ -150,8 +151,8 @@ def in_folder(
 
 def case_name(path: Path, folder: Path) -> str:
     """Its path within the folder, less a file's suffix."""
-    relative = path.relative_to(folder)
-    return (relative if path.is_dir() else relative.with_suffix("")).as_posix()
+    name = path.relative_to(folder).as_posix()
+    return name if path.is_dir() else name[: len(name) - len(suffix_of(path))]
 
 
 def is_same_file(path: Path, other: str | os.PathLike[str] | None) -> bool:

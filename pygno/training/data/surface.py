@@ -17,6 +17,7 @@ from pygno.training.data.case import NODE_NUMBER, Case
 from pygno.training.data.schema import Schema
 
 _SPANS = 0.25  # of the surroundings' size: a surface that comes so near their box includes them
+_CRACK = 3e-3  # of a body's area: it counts as closed if less is missing
 
 
 class Surroundings(NamedTuple):
@@ -84,7 +85,7 @@ class SurfaceCase(Case):
         self._surroundings = self._still_needed(surroundings)
         patches = {field.patch for field in schema.targets} - {None}
         self.stands_for = patches if self._surroundings and len(patches) == 1 else set()
-        marked = {field.patch for field in schema.inputs if f"group_{field.patch}" in data}
+        marked = {field.patch for field in schema.inputs if self._faces_of(field.patch).any()}
         self._patch_names = sorted(filter(None, patches | marked))
 
     @functools.cached_property
@@ -113,15 +114,20 @@ class SurfaceCase(Case):
         mesh = self._in_float64(self.data)
         mesh[NODE_NUMBER] = torch.arange(len(mesh.pos), device=mesh.pos.device)
         if name not in self.stands_for:
-            if f"group_{name}" not in mesh:
+            cells, is_in = cells_of(mesh), self._faces_of(name)
+            if not is_in.any():
                 raise ValueError(
-                    f"this surface has no group {name!r}, on which a target lies. Mark that part, "
-                    "or give the mesh of the domain."
+                    "this surface is as large as the whole domain, and has no group "
+                    f"{name!r}, on which a target lies. Mark that part, or if it is the body "
+                    "alone, give it in the units of the training cases."
                 )
-            cells = cells_of(mesh)
-            is_in = per_cell(cells, mesh[f"group_{name}"], torch.all) & in_domain(cells)
             return keep_cells(mesh, select_cells(cells, is_in), is_in.nonzero().squeeze(1))
         return mesh
+
+    def _faces_of(self, name: str | None) -> Tensor:
+        cells = cells_of(self.data)
+        nodes = self.data.get(f"group_{name}", self.data.pos[:, 0].isnan())
+        return per_cell(cells, nodes, torch.all) & in_domain(cells)
 
     def _still_needed(self, around: Surroundings) -> Surroundings | None:
         """None if the surface is the whole boundary."""
@@ -144,7 +150,12 @@ class SurfaceCase(Case):
         if not around.are_common:
             raise ValueError(
                 "this surface is only a part of the boundary, and the rest differed between the "
-                "training cases. Give the whole closed boundary, or the mesh of the domain."
+                "training cases: in its inputs, or in its shape, as a plane of symmetry does where "
+                "the body cuts it. Give the whole closed boundary, or the mesh of the domain."
+            )
+        if _opening(*around[:2]) < 1e-6 and _opening(*self._own[1:]) > _CRACK:
+            raise ValueError(
+                "this surface is open, and the bodies in training were closed. Close it."
             )
         return around
 
@@ -154,6 +165,24 @@ def _is_closed(faces: Tensor, pos: Tensor) -> bool:
     faces = rim_weld(faces, pos)[faces]
     sides = torch.stack([faces.roll(k, 1)[:, 1:] for k in range(faces.shape[1])]).flatten(0, 1)
     return bool((sides.sort(1).values.unique(dim=0, return_counts=True)[1] % 2 == 0).all())
+
+
+def _facing_areas(corners: Tensor, normals: Tensor) -> Tensor:
+    areas = area_vectors(corners.detach())
+    return areas * (areas * normals.detach().mean(1)).sum(1, keepdim=True).sign()
+
+
+def _opening(corners: Tensor, normals: Tensor) -> Tensor:
+    """The area of what is missing from a closed surface, as a fraction of its own."""
+    areas = _facing_areas(corners, normals)
+    return areas.sum(0).norm() / areas.norm(dim=1).sum()
+
+
+def enclosed(walls: Walls) -> Tensor:
+    """The area or volume within the walls, by the divergence theorem."""
+    middle = walls.corners.detach().mean(1)
+    moments = _facing_areas(walls.corners, walls.normals) * (middle - middle.mean(0))
+    return moments.sum().abs().cpu() / middle.shape[1]
 
 
 def flux(corners: Tensor, normals: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import statistics
-import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -127,10 +126,9 @@ class Surveyor:
 
     def survey(self) -> Survey:
         if self._cloud and self._cell_dim:
-            warnings.warn(
+            raise ValueError(
                 f"{self._cloud} is a cloud among meshes, so no model can read the walls of any "
-                "case. Give its mesh, or leave it out.",
-                stacklevel=1,
+                "case. Give its mesh, or leave it out."
             )
         if self._summaries:
             check_linearity(self._summaries, self.schema)
@@ -189,10 +187,10 @@ class Surveyor:
         return inputs
 
 
-def check_cell_dim(own: int, expected: int | None, others: str) -> None:
+def check_cell_dim(own: int, expected: int | None, others: str, advice: str = "") -> None:
     kinds = {1: "a curve", 2: "a surface", 3: "a solid"}
     if own and expected and own != expected:
-        raise ValueError(f"it is {kinds[own]}, and each of {others} is {kinds[expected]}.")
+        raise ValueError(f"it is {kinds[own]}, and each of {others} is {kinds[expected]}.{advice}")
 
 
 def time_steps(case: Case) -> list[float]:
@@ -223,10 +221,9 @@ def _time_step(steps: dict[float, str]) -> float | None:
     if not steps:
         return None
     if (long := max(steps)) > SAME_STEP * (short := min(steps)):
-        warnings.warn(
+        raise ValueError(
             f"the time steps differ, from {short:g} in {steps[short]} to {long:g} in "
-            f"{steps[long]}, but the model takes them for equal. Write them at one interval.",
-            stacklevel=1,
+            f"{steps[long]}, and a model takes steps of one length. Write them at one interval."
         )
     return statistics.median(steps)
 

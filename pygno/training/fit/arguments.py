@@ -5,9 +5,39 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+from pygno.nn.layer import check_positive
 from pygno.training import presets
 from pygno.transforms.attributes import names_of
-from pygno.transforms.transform import plain
+from pygno.transforms.transform import check_count, plain
+
+
+def checked_settings(model: str, inputs: list[str], passed: dict[str, Any]) -> dict[str, Any]:
+    """The fields of ``Settings`` that the arguments of ``train`` decide."""
+    validation, rollout = passed["validation"], passed["rollout"]
+    is_fraction = isinstance(validation, Real)
+    settings: dict[str, Any] = {
+        "options": plain_options(model, passed["options"] or {}),
+        "linear_in": linear_names(passed["linear_in"], inputs, rollout),
+        "validation": check_fraction(validation, "validation") if is_fraction else None,
+        "group_by": passed["group_by"],
+        "curriculum": bool(passed["curriculum"]),
+        "rollout": None if rollout is None else check_count(rollout, "rollout"),
+        "noise": check_fraction(passed["noise"], "noise"),
+        "seed": check_count(passed["seed"], "seed", 0),
+        "given": [key for key in ("init", "loss", "optimizer") if passed[key] is not None],
+    }
+    checks = {"batch_size": check_count, "learning_rate": check_positive, "max_points": check_count}
+    for key, check in checks.items():
+        settings |= {} if passed[key] is None else {key: check(passed[key], key)}
+    if settings["noise"] and rollout is None:
+        raise ValueError("noise perturbs the first state of a rollout, so it needs rollout.")
+    if passed["optimizer"] is not None and "learning_rate" in settings:
+        raise ValueError(
+            "an optimizer of your own has its own learning rate. Leave learning_rate out."
+        )
+    if passed["group_by"] is not None and not is_fraction:
+        raise ValueError("group_by chooses the held-out cases, so validation must be a fraction.")
+    return settings
 
 
 def checked_names(

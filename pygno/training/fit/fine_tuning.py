@@ -33,6 +33,14 @@ def check_same_task(
 def tuned_config(base: Config, survey: Survey, settings: Settings) -> Config:
     """Refuses cases that the model could not learn."""
     check_cell_dim(survey.domain.cell_dim or 0, base.domain.cell_dim, "the meshes of init")
+    old_box, new_box = base.domain, survey.domain
+    sides = max(old_box.size), max(new_box.size)
+    ends = zip(old_box.low, old_box.high, new_box.low, new_box.high, strict=True)
+    if max(sides) > 10 * min(sides) or any(max(a - d, c - b) > sides[0] for a, b, c, d in ends):
+        raise ValueError(
+            f"these meshes span {new_box.low} to {new_box.high}, and those of init {old_box.low} "
+            f"to {old_box.high}. Give them in the same place and units. {_ANEW}"
+        )
     if base.options.get("walls") and survey.wall_spacing is None:
         raise ValueError(f"the model of init reads walls, and a cloud has none. {_ANEW}")
     for old, new in zip(base.inputs, survey.schema.inputs, strict=True):

@@ -6,17 +6,17 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 
-from pygno.nn.layer import check_positive
+from pygno.nn.layer import check_choice, check_positive
 from pygno.training import presets, runs
 from pygno.training.config import Config, Settings
 from pygno.training.data.batches import Batches
 from pygno.training.data.case import Case
+from pygno.training.data.outliers import CHOICES
 from pygno.training.data.pools import write_pools
 from pygno.training.data.reading import Report, Request, read_study
 from pygno.training.data.splitting import split_study
@@ -24,11 +24,11 @@ from pygno.training.data.store import Store
 from pygno.training.data.study import Source, Study
 from pygno.training.data.survey import Survey
 from pygno.training.extra import require
-from pygno.training.fit.arguments import check_fraction, checked_names, linear_names, plain_options
+from pygno.training.fit.arguments import checked_names, checked_settings
 from pygno.training.fit.fine_tuning import check_same_task, tuned_config
 from pygno.training.fit.job import Job
 from pygno.training.fit.loss import Loss, Objective
-from pygno.training.fit.resuming import check_same_choices, check_same_data, earlier_run
+from pygno.training.fit.resuming import check_same_choices, check_same_data, earlier_run, locked
 from pygno.training.fit.selection import poor_fit
 from pygno.training.fit.soap import OptimizerFactory
 from pygno.training.fit.validation import HeldOut
@@ -61,6 +61,7 @@ def train(
     resume: bool = False,
     validation: float | Source = 0.1,
     group_by: str | None = None,
+    outliers: str = "refuse",
     batch_size: int | None = None,
     learning_rate: float | None = None,
     max_points: int | None = None,
@@ -108,6 +109,8 @@ def train(
         validation: The fraction of the cases that is held out, or another folder or data set.
             These cases calibrate the standard deviations.
         group_by: A column of the table, or field data. Cases with one value are held out together.
+        outliers: ``"refuse"``, ``"skip"`` or ``"keep"`` cases whose extent, inputs or targets
+            stand far apart from the others', as after a diverged run or in other units.
         batch_size: The cases in a step.
         learning_rate: The peak learning rate.
         max_points: The most random points of a case's domain in one step.
@@ -125,14 +128,30 @@ def train(
     Returns:
         The trained model, in eval mode on the CPU.
     """
+    arguments = dict(locals())
     require("lightning", "safetensors")
+    check_choice(outliers, CHOICES, "outliers")
     folder, (input_names, target_names) = Path(out), checked_names(inputs, targets)
     limits = (
         None if max_seconds is None else check_positive(max_seconds, "max_seconds"),
         None if max_steps is None else check_count(max_steps, "max_steps"),
     )
     job, report = Job(distributed), report or (lambda *_: None)
-    stored, start = earlier_run(folder, resume)
+    with locked(folder) if job.rank == 0 else contextlib.nullcontext():
+        return _train(arguments, input_names, target_names, limits, job, report)
+
+
+def _train(
+    arguments: dict[str, Any],
+    input_names: list[str],
+    target_names: list[str],
+    limits: tuple[float | None, int | None],
+    job: Job,
+    report: Report,
+) -> Surrogate:
+    folder, model, init = Path(arguments["out"]), arguments["model"], arguments["init"]
+    rollout, seed = arguments["rollout"], arguments["seed"]
+    stored, start = earlier_run(folder, arguments["resume"])
     if isinstance(model, torch.nn.Module):
         raise TypeError(
             "model takes a name, or a factory(in_channels, out_channels, dim) such as your class."
@@ -142,33 +161,7 @@ def train(
         base = init if isinstance(init, Surrogate) else load_model(init, model=factory)
     earlier = stored or (base._config if base else None)
     name = presets.CUSTOM if factory else _model_name(model, earlier)
-    is_fraction = isinstance(validation, Real)
-    passed = {"init": init, "loss": loss, "optimizer": optimizer}
-    given: dict[str, Any] = {
-        "options": plain_options(name, options or {}),
-        "linear_in": linear_names(linear_in, input_names, rollout),
-        "validation": check_fraction(validation, "validation") if is_fraction else None,
-        "group_by": group_by,
-        "curriculum": bool(curriculum),
-        "rollout": None if rollout is None else check_count(rollout, "rollout"),
-        "noise": check_fraction(noise, "noise"),
-        "seed": check_count(seed, "seed", 0),
-        "given": [key for key, value in passed.items() if value is not None],
-    }
-    for key, value, check in (
-        ("batch_size", batch_size, check_count),
-        ("learning_rate", learning_rate, check_positive),
-        ("max_points", max_points, check_count),
-    ):
-        given |= {} if value is None else {key: check(value, key)}
-    if noise and rollout is None:
-        raise ValueError("noise perturbs the first state of a rollout, so it needs rollout.")
-    if optimizer is not None and learning_rate is not None:
-        raise ValueError(
-            "an optimizer of your own has its own learning rate. Leave learning_rate out."
-        )
-    if group_by is not None and not is_fraction:
-        raise ValueError("group_by chooses the held-out cases, so validation must be a fraction.")
+    given = checked_settings(name, input_names, arguments)
     if stored is not None:
         check_same_choices(folder, stored, name, input_names, target_names, given)
         given = dataclasses.asdict(stored.settings)
@@ -186,14 +179,16 @@ def train(
         presets.importance_power(name, reads_walls),
         given.get("max_points", 0),
         reads_walls,
+        arguments["outliers"],
     )
 
     with torch.random.fork_rng([]), contextlib.closing(Store(folder)) as store:
         torch.default_generator.manual_seed(seed)
         kind = rollout is not None, earlier.schema.dim if earlier else None
-        study = Study(data, table, *kind)
-        apart = given["validation"] if is_fraction else Study(cast(Source, validation), None, *kind)
-        split = split_study(study, apart, group_by, seed)
+        study = Study(arguments["data"], arguments["table"], *kind)
+        apart = given["validation"]
+        apart = Study(arguments["validation"], None, *kind) if apart is None else apart
+        split = split_study(study, apart, given["group_by"], seed)
         with contextlib.closing(Store(folder)) as rounds:
             reading = read_study(split, request, rounds, report)
             if stored is not None:
@@ -203,7 +198,7 @@ def train(
             )
             torch.default_generator.manual_seed(seed)
             surrogate = Surrogate(config, factory)
-            network, objective = surrogate._predictor.network, Objective(config, loss)
+            network, objective = surrogate._predictor.network, Objective(config, arguments["loss"])
             pools = write_pools(reading, rounds, store, network, report)
             batches = Batches(store, pools, reading.training, config, job.rank, job.size)
             held_out = HeldOut(reading, rounds, store, pools, job)
@@ -224,6 +219,7 @@ def train(
         if start.progress.fraction() < 1:
             from pygno.training.fit.loop import Loop
 
+            optimizer = arguments["optimizer"]
             loop = Loop(
                 surrogate, objective, optimizer, batches, held_out, start, folder, job, report
             )
@@ -233,7 +229,7 @@ def train(
             runs.remove_drafts(folder)
             runs.write_checkpoint(folder, start)
         if loop is not None:
-            loop.run(trainer or {})
+            loop.run(arguments["trainer"] or {})
         _finish(surrogate, start, batches, held_out, objective)
         if job.rank == 0:
             runs.write_checkpoint(folder, start)
@@ -242,7 +238,7 @@ def train(
             _draw(folder, surrogate, start.progress, case, f"{Path(split.name(index)).name}, {use}")
         job.total(0)  # No rank returns before the files are there.
     if message := poor_fit(start.progress.kept_row(), config.settings.linear_in):
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(message, stacklevel=3)
     return surrogate
 
 

@@ -9,6 +9,9 @@ from typing import Any
 import torch
 from torch import distributed
 
+# The number of processes that Open MPI, MPICH or srun started.
+_LAUNCHERS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+
 
 def launched() -> tuple[int, int]:
     """This process's rank among those that torchrun started, and their number."""
@@ -22,6 +25,12 @@ class Job:
 
     def __init__(self, is_shared: bool | None) -> None:
         self.rank, self.size = launched() if is_shared else (0, 1)
+        others = next((int(os.environ[name]) for name in _LAUNCHERS if name in os.environ), 1)
+        if is_shared and others > 1 and not distributed.is_torchelastic_launched():
+            raise ValueError(
+                f"this is one of {others} processes, which would each train alone. Have srun or "
+                "mpirun start one torchrun on each node, or ask for one task."
+            )
         if is_shared is None and launched()[1] > 1:
             warnings.warn(
                 "each of torchrun's processes trains a model of its own. Pass distributed=True to "

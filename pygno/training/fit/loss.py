@@ -93,7 +93,11 @@ class Objective:
             if any(columns):
                 rows = sample.location.flatten() == number
                 own = (f[..., rows, :][..., columns] for f in (out, truth))
-                losses.append(loss(next(own), next(own), weight[rows], batch[rows]))
+                try:
+                    losses.append(loss(next(own), next(own), weight[rows], batch[rows]))
+                except TypeError as error:
+                    error.add_note("It is called as loss(out, truth, quad_weight, batch).")
+                    raise
         if not all(isinstance(value, Tensor) for value in losses):
             raise TypeError("loss(out, truth, quad_weight, batch) must return a tensor.")
         return torch.stack([value.mean() for value in losses]).mean()
