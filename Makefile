@@ -1,13 +1,14 @@
 # Every target sets up what it needs, in .venv and build/.
 PYTHON ?= python3
 VENV := .venv
+OLDEST := build/oldest-venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 PIP := $(VENV)/bin/pip --quiet
 INSTALL := $(PIP) install --constraint constraints.txt
 NATIVE := $(shell find csrc tests/emulator -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WERROR := $(if $(CI),ON,OFF)
 
-.PHONY: install demo test lint format docs test-ranks test-sanitizers test-extensions gpu-check benchmark experiment clean
+.PHONY: install demo test lint format docs test-ranks test-sanitizers test-extensions test-oldest gpu-check benchmark experiment clean
 
 install: $(VENV)/.installed
 
@@ -51,6 +52,20 @@ test-extensions: install $(VENV)/.extensions
 	$(INSTALL) --group benchmark
 	$(VENV)/bin/pytest --extensions -m extensions
 
+# The lowest version of each dependency that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv $(OLDEST)
+	sed -n '/^dependencies/,/^\[project.scripts/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' \
+		| sed 's/>=/==/' > $(OLDEST)/floors.txt
+	$(OLDEST)/bin/pip --quiet install "pip>=25.1"
+	$(OLDEST)/bin/pip --quiet install --constraint $(OLDEST)/floors.txt --group build --group test
+	PATH=$(CURDIR)/$(OLDEST)/bin:$$PATH $(OLDEST)/bin/pip --quiet install \
+		--constraint $(OLDEST)/floors.txt --no-build-isolation --editable ".[train,calculix]" \
+		-Cbuild-dir=build/oldest -Ccmake.define.PYGNO_CUDA=OFF
+	OMP_WAIT_POLICY=passive $(OLDEST)/bin/pytest --numprocesses auto -m "not native and not large" \
+		tests/test_data.py $(addprefix tests/,io quadrature mesh transforms plotting cli) \
+		tests/nn/test_laws.py tests/training/test_runs.py tests/training/test_guards.py
+
 gpu-check: install
 	PYTHON=$(VENV)/bin/python tools/gpu-check
 
@@ -72,7 +87,7 @@ $(VENV)/.tools: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.installed: $(VENV)/.tools CMakeLists.txt $(NATIVE)
-	$(INSTALL) --no-build-isolation --editable ".[train]" \
+	$(INSTALL) --no-build-isolation --editable ".[train,calculix]" \
 		-Cbuild-dir=build/release -Ccmake.define.PYGNO_WERROR=$(WERROR)
 	touch $@
 

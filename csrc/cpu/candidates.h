@@ -102,7 +102,8 @@ class Candidates {
   }
 
   void sort() {
-    if (entries_.size() < 48) return void(std::ranges::sort(entries_, {}, &Entry::source));
+    const auto by_source = [](const Entry& a, const Entry& b) { return a.source < b.source; };
+    if (entries_.size() < 48) return std::sort(entries_.begin(), entries_.end(), by_source);
     int64_t low = entries_[0].source, high = low;
     for (const Entry& entry : entries_) {
       low = std::min(low, entry.source);

@@ -84,15 +84,14 @@ class Builder {
         simplex.key += dot(difference(corner.data(), box.center), axis);
       }
     }
+    const auto first = simplices.begin(), last = simplices.end();
     if (depth < 32 && simplices.size() > tree_width * tree_width) {
-      const auto second = std::ranges::partition(simplices, [](auto& s) { return s.key < 0; });
-      if (!second.empty() && second.size() < simplices.size()) {
-        return simplices.size() - second.size();
-      }
+      const auto second = std::partition(first, last, [](auto& s) { return s.key < 0; });
+      if (second != first && second != last) return second - first;
     }
     // A multiple of the width leaves few nodes part empty.
     const size_t half = (simplices.size() / 2 + tree_width - 1) / tree_width * tree_width;
-    std::ranges::nth_element(simplices, simplices.begin() + half, {}, &Simplex::key);
+    std::nth_element(first, first + half, last, [](auto& a, auto& b) { return a.key < b.key; });
     return half;
   }
 
@@ -104,8 +103,9 @@ class Builder {
       for (size_t i = 0; i < count; ++i) groups[i] = enclose(whole.simplices.subspan(i, 1));
     }
     for (; count < tree_width; ++count) {
-      Group& largest =
-          *std::ranges::max_element(groups, {}, [](auto& g) { return g.simplices.size(); });
+      Group& largest = *std::max_element(groups.begin(), groups.end(), [](auto& a, auto& b) {
+        return a.simplices.size() < b.simplices.size();
+      });
       const auto simplices = largest.simplices;
       if (simplices.size() <= tree_width) break;
       const size_t first = split(largest, depth);
@@ -194,7 +194,7 @@ void find_nearest(const SimplexTree& tree, const double* points, int64_t count, 
           std::copy_n(points + i * D, D, search.point.begin());
           search.visit_node(0);
           simplex[i] = search.simplex;
-          std::ranges::copy(search.best.barycentric, barycentric + i * K);
+          std::copy_n(std::begin(search.best.barycentric), K, barycentric + i * K);
         }
       }
     });

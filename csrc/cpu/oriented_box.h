@@ -55,7 +55,7 @@ struct OrientedBox {
 
   // The volume with a thin margin, so that flat boxes compare by their areas.
   double bulk() const {
-    const double margin = 1e-3 * std::ranges::max(half_width);
+    const double margin = 1e-3 * *std::max_element(std::begin(half_width), std::end(half_width));
     double product = 1;
     for (const double half : half_width) product *= half + margin;
     return product;
