@@ -94,10 +94,11 @@ def cell_shares(
         nodes, share, crossed = shares_of(chunk)
         tangled, suspects = tangled + crossed, chunk if crossed and not tangled else suspects
         yield nodes, share
-    while len(suspects) > 1:
-        front, back = suspects.tensor_split(2)
-        suspects = front if shares_of(front)[2] else back
-    if tangled:
+    # A few curved cells fold where a node was snapped to a wall. With a wrong order, all do.
+    if tangled > (len(index) // 100 if element.order > 1 else 0):
+        while len(suspects) > 1:
+            front, back = suspects.tensor_split(2)
+            suspects = front if shares_of(front)[2] else back
         place = ", ".join(f"{x:.6g}" for x in coordinates[:, suspects[0]].mean(1).tolist())
         raise ValueError(
             f"{tangled:,} of {len(index):,} cells cross themselves, the first at ({place}), and so "

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from pygno.quadrature.elements import Rule
 
+_MAX_FOLD = 0.05  # of a curved cell's measure
+
 
 def shape_integrals(nodes: Sequence[Tensor], rule: Rule, positive: bool) -> tuple[Tensor, int]:
     r""":math:`\int N_i` over each cell, ``[k, m]``, and how many cells cross themselves.
@@ -80,10 +82,11 @@ def _determinant(rows: Sequence[Tensor]) -> Tensor:
 
 
 def _count_tangled(jacobian: Tensor, nodes: Sequence[Tensor], rule: Rule) -> int:
-    """Cells inverted at half of their corners, as a notch is not, or curved ones anywhere."""
+    """Cells inverted at half of their corners, as a notch is not, or curved ones that fold far."""
     width = torch.stack([axis.amax(0) - axis.amin(0) for axis in nodes]).amax(0)
     inverted = jacobian < -1e-9 * width**rule.dim
     if rule.is_curved:
-        return int(inverted.any(0).sum())
+        weight = jacobian.new_tensor(rule.weight)
+        return int((weight @ -(jacobian * inverted) > _MAX_FOLD * (weight @ jacobian).abs()).sum())
     inverted = inverted[rule.value.argmax(0).tolist()]  # the point nearest each node
     return int((2 * inverted.sum(0) >= len(inverted)).sum())

@@ -135,3 +135,15 @@ def test_nodes_in_another_program_s_order_are_refused():
 def test_impossible_cells_are_named(number, nodes, message):
     with pytest.raises(ValueError, match=message):
         block_name(number, nodes)
+
+
+def test_a_node_that_folds_one_curved_cell_of_many_keeps_the_measure():
+    pos = np.mgrid[:21, :21].reshape(2, -1).T / 20
+    first = (42 * np.arange(10)[:, None] + 2 * np.arange(10)).reshape(-1, 1)
+    cells = np.vstack(
+        [first + np.array(k) for k in ([0, 42, 44, 21, 43, 22], [0, 44, 2, 22, 23, 1])]
+    )
+    pos[21 * 9 + 10] += [0, 0.07]
+    with pytest.raises(ValueError, match="cross themselves"):
+        from_cells(pos, {"triangle6": cells[(cells == 21 * 9 + 10).any(1)]})
+    assert from_cells(pos, {"triangle6": cells}).quad_weight.sum() == pytest.approx(1)

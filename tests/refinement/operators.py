@@ -68,7 +68,10 @@ def of(function):
 
 def saturated_sum(activation):
     def make(dim, radius):
-        first, second = GNOConv(1, 4, dim, radius, (8,), mollifier="quartic"), torch.nn.Linear(4, 4)
+        first, second = (
+            GNOConv(1, 4, dim, radius, hidden=(8,), mollifier="quartic"),
+            torch.nn.Linear(4, 4),
+        )
 
         def operator(d):
             hidden = first(d.x, d.pos, d.quad_weight)
