@@ -14,7 +14,7 @@ _LINE = r"(?:T[23]D|R2D|RB[23]D|DC1D|[MR]AX|CONN[23]D)(\d)|(?:B|PIPE)[23]([123])
 _SOLIDS = {4: "tetra", 5: "pyramid", 6: "wedge", 8: "hexahedron", 10: "tetra10"}
 _SOLIDS |= {13: "pyramid13", 15: "wedge15", 20: "hexahedron20"}
 _SURFACES = {3: "triangle", 4: "quad", 6: "triangle6", 8: "quad8", 9: "quad9"}
-_OTHERS = {"MASS": "vertex", "ROTARYI": "vertex", "SPRING1": "vertex", "DASHPOT1": "vertex"}
+_OTHERS = dict.fromkeys(["MASS", "ROTARYI", "SPRING1", "DASHPOT1", "DCOUP2D", "DCOUP3D"], "vertex")
 _OTHERS |= dict.fromkeys(["SPRING2", "SPRINGA", "DASHPOT2", "DASHPOTA"], "line")
 # The corners of the faces S1, S2, ...
 _FACES = {

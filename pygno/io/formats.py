@@ -7,7 +7,9 @@ from types import ModuleType
 _MODULES = {
     "gmsh": ".msh",
     "vtk": ".vtu .vtk .vtp .vts .vtr .vti .pvtu .pvtp .pvts .pvtr .pvti .vtm .pvd .vtkhdf .hdf",
-    "results": ".case .encas .cas .cas.h5 .msh.h5 .cgns .e .exo .ex2 .exii .dat .tec",
+    "results": ".case .encas .cas .cas.h5 .msh.h5 .dat.h5 .e .exo .ex2 .exii",
+    "cgns": ".cgns",
+    "tecplot": ".dat .tec",
     "calculix": ".frd",
     "openfoam": ".foam",
     "xdmf": ".xdmf .xmf",

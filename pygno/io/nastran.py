@@ -29,7 +29,7 @@ _CARDS = {
 _CONNECTORS = re.compile(
     r"C(ELAS|DAMP|MASS|BUSH|ONM|GAP|VISC|WELD|FAST|SEAM|HBDY|AERO|ONV).*|RB(AR|E).*|RROD|RSPLINE"
 )
-_UNSUPPORTED = re.compile(r"C(?!ORD|REEP|SET|LOAD|SSCHD).*|BEGIN.*|=.*")
+_UNSUPPORTED = re.compile(r"C(?!ORD|ONTACT|REEP|SET|LOAD|SSCHD).*|BEGIN.*|=.*")
 # Nastran lists the upright edges before those of the top face, and VTK after them.
 _ORDERS = {
     "wedge15": [*range(9), 12, 13, 14, 9, 10, 11],

@@ -52,7 +52,7 @@ def read(path: Path) -> Contents:
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
             raise Unreadable(f"{count} of its columns are called {name!r}. Rename them.")
-    axes = _axes(names)
+    axes = coordinate_columns(names)
     columns = _columns(path, layout, axes)
     contents = Contents(np.column_stack([columns.pop(i) for i in axes]))
     labels = [name or f"column_{i + 1}" for i, name in enumerate(names)]
@@ -93,7 +93,7 @@ def _plain(name: str) -> str:
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name.lower())
 
 
-def _axes(names: list[str]) -> list[int]:
+def coordinate_columns(names: list[str]) -> list[int]:
     """The columns of the coordinates, or none."""
     for pattern in _AXES:
         matches = ((i, re.fullmatch(pattern, _plain(name))) for i, name in enumerate(names))
@@ -163,7 +163,11 @@ def _header(above: list[tuple[int, str]], delimiter: str, width: int) -> _Layout
         else:
             names = without_tail(_split(line, delimiter))
         # Prose may mention x and y too.
-        if (not comment or len(names) == width) and len(names) >= width and _axes(names):
+        if (
+            (not comment or len(names) == width)
+            and len(names) >= width
+            and coordinate_columns(names)
+        ):
             between = [(i, text) for i, text in above if i > number and not _COMMENT.match(text)]
             # A row of units holds no numbers, but a damaged row of data does.
             for i, text in between:
@@ -182,7 +186,7 @@ def _check_no_header(above: list[tuple[int, str]], delimiter: str, width: int) -
         is_prose = delimiter == " " and not any(map(is_number, cells[:2]))
         if _COMMENT.match(line) or (len(cells) < 2 and max(map(len, splits[:-1])) < 2):
             continue
-        if len(cells) == width or not is_prose or any(map(_axes, splits)):
+        if len(cells) == width or not is_prose or any(map(coordinate_columns, splits)):
             raise Unreadable(
                 f"line {number + 1}, {line.strip()[:80]!r}, is not a header of x, y, z and the "
                 f"other columns of the {width} that follow. Rename them, or put # before a title."

@@ -1,5 +1,6 @@
 """The data sets of pyvista and VTK. pyvista takes a second to import, and only writing needs it."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -34,13 +35,23 @@ _EMPTY = 0
 _GHOST = 1 | 8 | 32
 
 
-def steps_of(reader: str, path: Path, join: Callable[[list[Leaf]], Contents]) -> Steps:
+def steps_of(
+    reader: str,
+    path: Path,
+    join: Callable[[list[Leaf]], Contents],
+    adapted: Callable[[Path], contextlib.AbstractContextManager[Path]] = contextlib.nullcontext,
+) -> Steps:
     """The times of a file that one of VTK's readers opens. The last comes with their list."""
-    last = load(reader, path)
+
+    def loaded(time: float | None) -> dict[str, Any]:
+        with adapted(path) as file:
+            return load(reader, file, time)
+
+    last = loaded(None)
     *earlier, end = sorted(set(last["times"])) or [0.0]
 
     def at(time: float) -> Contents:
-        return join((last if time == end else load(reader, path, time))["leaves"]).at(time)
+        return join((last if time == end else loaded(time))["leaves"]).at(time)
 
     return [functools.partial(at, time) for time in (*earlier, end)]
 

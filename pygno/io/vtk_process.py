@@ -23,10 +23,10 @@ from pygno.memory import free_memory
 _SECONDS, _BYTES, _BYTES_A_SECOND = 5, 2**30, 50_000
 _MESSAGE = re.compile(r"(?m)(?:\b(?:ERR|WARN)\|\s*(?:\w+ \(\w+\): )?|^(?=\w+Error: ))(.*)")
 # VTK carries on after a fault with whatever it has, and often only warns. These lose nothing,
-# but for the boundary conditions of CGNS, which another reader is asked for.
+# but for the boundary conditions of CGNS, which its module notes.
 _HARMLESS = re.compile(
     r"Could not (locate|find) key|older reader version|higher than this reader supports"
-    r"|'(STRANDID|SOLUTIONTIME)' is currently unsupported|Skipping BC_t"
+    r"|'(STRANDID|SOLUTIONTIME)' is currently unsupported|Skipping BC_t|No data file"
 )
 
 
@@ -42,6 +42,8 @@ def load(reader: str, path: Path, time: float | None = None) -> dict[str, Any]:
         raise Unreadable(f"VTK cannot be loaded ({faults[0]}).")
     if answer is None or faults:
         detail = faults[0] if faults else "VTK's reader crashed, hung or ran out of memory"
+        if re.search("unsupported|not supported|the converted", detail):
+            raise Unreadable(f"VTK cannot read it ({detail[:200].strip('. ')}). Export it as .vtu.")
         name = "VTK" if reader in ("legacy", "XML") else reader.removeprefix("decomposed ")
         raise Unreadable(f"it is damaged, or is not valid {name} ({detail[:200].rstrip('. ')}).")
     if "refusal" in answer:

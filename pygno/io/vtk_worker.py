@@ -120,7 +120,7 @@ def leaves(data: Any, memory: float, names: tuple[str, ...] = ()) -> Iterator[Le
         while not children.IsDoneWithTraversal():
             name = children.GetCurrentMetaData().Get(data.NAME())
             is_named = name and not data.IsA("vtkPartitionedDataSet")
-            own = (*names, name) if is_named else names
+            own = (*names, name.strip()) if is_named else names
             yield from leaves(children.GetCurrentDataObject(), memory, own)
             children.GoToNextItem()
     elif not data.IsA("vtkDataSet"):

@@ -20,6 +20,8 @@ from pygno.refinement.weights import GivenWeights
 # One function can hit a zero of the leading error term by chance; two hardly do.
 _FUNCTIONS = 2
 _PROBES = 3
+# A channel below this fraction of the largest is raised to it, lest other units hide its faults.
+_FAINTEST = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Measurement:
             is from the first: on level 0, and on the last level but one.
         repetition: What listing half of the nodes twice changes, on each level but the last.
         counting: The relative change from listing a single point more often.
+        variation: The least range of a channel that is not constant, relative to its size.
         reach: The size of the receptive field at each probe, ``[levels + 1, probes]``.
         nodes: The number of nodes on each uniform level.
         unresolved: The fraction of the domain whose cells are larger than the receptive field.
@@ -49,6 +52,7 @@ class Measurement:
     scatter: Tensor
     repetition: Tensor
     counting: float
+    variation: float
     reach: Tensor
     nodes: list[int]
     unresolved: float
@@ -95,6 +99,11 @@ def measure(
         ]
         return _flat(out[:_FUNCTIONS, queries], domain), reach
 
+    first = subject(
+        domain.mesh, torch.stack(waves(domain.mesh.pos).split(channels, 1)), domain.queries, seed
+    ).flatten(0, 1)
+    size, spread = first.abs().amax(0), first.amax(0) - first.amin(0)
+    subject.gain = (_FAINTEST * size.max() / size).nan_to_num(1, 1).clamp(min=1)
     outputs, reach = zip(*map(run_and_perturb, uniform), strict=True)
     if len({len(out) for out in outputs}) > 1:
         raise ValueError("operator must return the same number of channels on every mesh.")
@@ -117,6 +126,7 @@ def measure(
         given=outputs[0] if weights is None else run(domain.mesh, weights.on(domain.mesh)),
         repetition=torch.tensor(repetition, dtype=torch.float64),
         counting=counting_effect(subject, domain.mesh, waves, channels, float(outputs[0].norm())),
+        variation=float((spread / size).where(spread > 8 * subject.eps * size, 1).min()),
         reach=torch.tensor(reach, dtype=torch.float64),
         nodes=[len(m.pos) for m in uniform],
         unresolved=unresolved_share(subject, domain, coarse, waves, channels, seed),

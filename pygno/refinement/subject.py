@@ -38,6 +38,7 @@ class Subject:
         ball: The largest radius that the operator is known to use. Its field may be wider.
         thinned: Its layers whose sources are thinned.
         thins: Whether those run so. Otherwise they integrate over all sources.
+        gain: A factor for each channel of the output.
         eps: The relative rounding error of one value of the input or output.
     """
 
@@ -54,6 +55,7 @@ class Subject:
         self.ball = max((r for r in radii if isinstance(r, int | float)), default=None)
         self.thinned = [m for m in self.modules if isinstance(m, BallLayer) and m._thinning]
         self.thins = False
+        self.gain = torch.ones(1)
         self._layer_arguments = _layer_arguments(operator)
         self._has_run = False
         examples = itertools.chain(module.parameters(), module.buffers(), [data.x, data.pos])
@@ -76,7 +78,7 @@ class Subject:
         weight = cell_weights(mesh.pos, mesh.cells) if weight is None else weight
         out = self._outputs(mesh, weight, functions, rows, seed)
         self._has_run = True
-        return out
+        return out * self.gain if self.gain.shape == out.shape[-1:] else out
 
     def _outputs(
         self, mesh: Mesh, weight: Tensor, functions: Tensor, rows: Tensor, seed: int

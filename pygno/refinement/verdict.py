@@ -23,6 +23,7 @@ _MAX_ROUNDING = 0.01
 _MAX_CHANGE = 0.1
 _MIN_GROWTH = 0.05
 _MIN_COUNTING = 1e-3
+_MIN_VARIATION = 30  # times the rounding
 # No error of a discretisation falls by this factor in one level. A saturating activation does.
 _SATURATES = 1 / 30
 
@@ -87,6 +88,11 @@ class Evidence:
                 f"The operator sees as far as {self.reach.max():.2g} on a coarse mesh, and nothing "
                 "on the finest. Look for a sum without quad_weight that saturates an activation."
             )
+        if verdict == "converges" and m.variation < _MIN_VARIATION * m.rounding:
+            return "inconclusive", (
+                f"A channel varies by only {percent(m.variation)} of its size, so rounding would "
+                "hide a fault. Subtract its mean, or use float64."
+            )
         if verdict == "converges" and not self._repetition_fades():
             return "inconclusive", (
                 "Listing nodes twice, with half the weight each, changes the output by "
@@ -118,7 +124,7 @@ class Evidence:
                 "random or depends on the order of the nodes. Turn off dropout, sampling and any "
                 "cap on the neighbours."
             )
-        if self.size[-1] < _SHRINKS * self.size[-2]:
+        if self._fades():
             return "inconclusive", (
                 "The output fades towards zero under refinement. Look for a sum that is both "
                 "weighted and averaged, or whose number of terms is capped."
@@ -165,6 +171,9 @@ class Evidence:
         ratio = (reach[-1] / reach[-3:-1].amax(0))[reach[-1] > 0]
         return 2 * int((ratio < _SHRINKS).sum()) > len(ratio)
 
+    def _fades(self) -> bool:
+        return bool(self.size[-1] < _SHRINKS * self.size[-2])
+
     def _is_random(self) -> bool:
         """Noise that fades under refinement, as from ties between neighbours, is allowed."""
         first, last = self.noise.tolist()
@@ -182,7 +191,7 @@ class Evidence:
         clear = effect > 10 * m.rounding
         if (clear[:-1] & (effect[1:] < _SATURATES * effect[:-1])).any():
             return True
-        if m.counting > max(_MIN_COUNTING, 10 * m.rounding):
+        if m.counting > max(_MIN_COUNTING, 10 * m.rounding) and not self._fades():
             return True
         return bool(clear[-1] and (effect[-1] > _STAYS * effect[-2] or not self._gap_closes()))
 
@@ -190,7 +199,7 @@ class Evidence:
         """A single fall may be chance, so it takes two."""
         effect = self.repetition[-3:]
         falls = len(effect) == 3 and (effect[1:] < _SHRINKS * effect[:-1]).all()
-        return bool(falls or effect[-1] <= 10 * self.measurement.rounding)
+        return bool(falls or effect[-1] <= self.measurement.rounding)
 
     def _gap_stays(self) -> bool:
         gap = self.gap

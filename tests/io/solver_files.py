@@ -1,5 +1,6 @@
 """Writes tiny result files as solvers do. Use ``import solver_files``."""
 
+import contextlib
 import itertools
 
 import h5py
@@ -57,48 +58,90 @@ def fluent(path):
     return path
 
 
+def _node(parent, name, label, data=None):
+    group = parent.create_group(name, track_order=True)
+    data = np.frombuffer(data.encode(), np.int8) if isinstance(data, str) else data
+    kind = (
+        "MT"
+        if data is None
+        else {"i1": "C1", "i4": "I4", "f4": "R4", "f8": "R8"}[data.dtype.str[1:]]
+    )
+    _describe(group, name, label, kind)
+    if data is not None:
+        group[" data"] = data
+    return group
+
+
+def _describe(group, name, label, kind):
+    for key, value, size in (("name", name, 33), ("label", label, 33), ("type", kind, 3)):
+        group.attrs.create(key, value.encode(), dtype=f"S{size}")
+    group.attrs["flags"] = np.int32([1])
+
+
+@contextlib.contextmanager
+def _cgns_file(path):
+    with h5py.File(path, "w", track_order=True) as file:
+        _describe(file, "HDF5 MotherNode", "Root Node of HDF5 File", "MT")
+        file[" format"] = np.frombuffer(b"IEEE_LITTLE_32\0", np.int8)
+        file[" hdf5version"] = np.frombuffer(b"HDF5 Version 1.10.0".ljust(33, b"\0"), np.int8)
+        _node(file, "CGNSLibraryVersion", "CGNSLibraryVersion_t", np.float32([3.4]))
+        yield _node(file, "Base", "CGNSBase_t", np.int32([3, 3]))
+
+
 def cgns(path):
     """Two structured zones, each a unit cube, with T = x at the nodes and an inlet at x = 0."""
 
-    def node(parent, name, label, data=None):
-        group = parent.create_group(name, track_order=True)
-        data = np.frombuffer(data.encode(), np.int8) if isinstance(data, str) else data
-        kind = (
-            "MT"
-            if data is None
-            else {"i1": "C1", "i4": "I4", "f4": "R4", "f8": "R8"}[data.dtype.str[1:]]
-        )
-        describe(group, name, label, kind)
-        if data is not None:
-            group[" data"] = data
-        return group
-
-    def describe(group, name, label, kind):
-        for key, value, size in (("name", name, 33), ("label", label, 33), ("type", kind, 3)):
-            group.attrs.create(key, value.encode(), dtype=f"S{size}")
-        group.attrs["flags"] = np.int32([1])
-
-    with h5py.File(path, "w", track_order=True) as file:
-        describe(file, "HDF5 MotherNode", "Root Node of HDF5 File", "MT")
-        file[" format"] = np.frombuffer(b"IEEE_LITTLE_32\0", np.int8)
-        file[" hdf5version"] = np.frombuffer(b"HDF5 Version 1.10.0".ljust(33, b"\0"), np.int8)
-        node(file, "CGNSLibraryVersion", "CGNSLibraryVersion_t", np.float32([3.4]))
-        base = node(file, "Base", "CGNSBase_t", np.int32([3, 3]))
+    with _cgns_file(path) as base:
         for shift, name in enumerate(("front", "back")):
-            zone = node(base, name, "Zone_t", np.int32([[2] * 3, [1] * 3, [0] * 3]))
-            node(zone, "ZoneType", "ZoneType_t", "Structured")
+            zone = _node(base, name, "Zone_t", np.int32([[2] * 3, [1] * 3, [0] * 3]))
+            _node(zone, "ZoneType", "ZoneType_t", "Structured")
             z, y, x = np.mgrid[:2, :2, :2].astype(float)
-            grid = node(zone, "GridCoordinates", "GridCoordinates_t")
+            grid = _node(zone, "GridCoordinates", "GridCoordinates_t")
             for axis, values in zip("XYZ", (x + shift, y, z), strict=True):
-                node(grid, f"Coordinate{axis}", "DataArray_t", values)
-            node(node(zone, "Solution", "FlowSolution_t"), "T", "DataArray_t", x + shift)
+                _node(grid, f"Coordinate{axis}", "DataArray_t", values)
+            _node(_node(zone, "Solution", "FlowSolution_t"), "T", "DataArray_t", x + shift)
             if not shift:
-                inlet = node(node(zone, "ZoneBC", "ZoneBC_t"), "inlet", "BC_t", "BCInflow")
-                node(inlet, "PointRange", "IndexRange_t", np.int32([[1, 1, 1], [1, 2, 2]]))
+                inlet = _node(_node(zone, "ZoneBC", "ZoneBC_t"), "inlet", "BC_t", "BCInflow")
+                _node(inlet, "PointRange", "IndexRange_t", np.int32([[1, 1, 1], [1, 2, 2]]))
     return path
 
 
-def exodus(path, kind="HEX8"):
+def unstructured_cgns(path, listing):
+    """A cube whose bottom is a BCWall, with p and k in two solutions on the cell."""
+    with _cgns_file(path) as base:
+        zone = _node(base, "zone", "Zone_t", np.int32([[8], [1], [0]]))
+        _node(zone, "ZoneType", "ZoneType_t", "Unstructured")
+        grid = _node(zone, "GridCoordinates", "GridCoordinates_t")
+        for axis, values in zip("XYZ", CUBE.T, strict=True):
+            _node(grid, f"Coordinate{axis}", "DataArray_t", values)
+        for number, (kind, nodes) in enumerate([(17, range(1, 9)), (7, [1, 4, 3, 2])], 1):
+            section = _node(zone, f"section {number}", "Elements_t", np.int32([kind, 0]))
+            _node(section, "ElementRange", "IndexRange_t", np.int32([number, number]))
+            _node(section, "ElementConnectivity", "DataArray_t", np.int32(nodes))
+        wall = _node(_node(zone, "ZoneBC", "ZoneBC_t"), "floor", "BC_t", "BCWall")
+        _node(wall, listing, "IndexRange_t", np.int32([[2], [2]]))
+        if listing == "PointRange":
+            _node(wall, "GridLocation", "GridLocation_t", "FaceCenter")
+        for name, value in (("p", 3.0), ("k", 4.0)):
+            solution = _node(zone, f"solution {name}", "FlowSolution_t")
+            _node(solution, "GridLocation", "GridLocation_t", "CellCenter")
+            _node(solution, name, "DataArray_t", np.array([value]))
+    return path
+
+
+def fluent_cube(path):
+    """One hexahedron. Its faces have four nodes, as a tetrahedron has."""
+    nodes = "".join(f"{x} {y} {z}\n" for x, y, z in CUBE)
+    path.write_text(
+        f"(2 3)\n(10 (0 1 8 0 3))\n(12 (0 1 1 0))\n(13 (0 1 6 0))\n(10 (1 1 8 1 3)(\n{nodes}))\n"
+        "(12 (2 1 1 1 4))\n(13 (3 1 1 a 4)(\n1 2 3 4 1 0\n))\n(13 (4 2 6 3 4)(\n8 7 6 5 1 0\n"
+        "5 6 2 1 1 0\n6 7 3 2 1 0\n7 8 4 3 1 0\n8 5 1 4 1 0\n))\n"
+        "(45 (2 fluid air)())\n(45 (3 velocity-inlet inlet)())\n(45 (4 wall walls)())\n"
+    )
+    return path
+
+
+def exodus(path, kind="HEX8", times=(0.0, 0.1, 0.2)):
     """The unit cube. u is the step's number, side set 7 is z = 1, and node set 3 the origin."""
     # Exodus lists the upright edges before those of the top.
     ring = list(itertools.pairwise([0, 1, 2, 3, 0]))
@@ -125,7 +168,7 @@ def exodus(path, kind="HEX8"):
             stored[:] = values
             return stored
 
-        variable("time_whole", "time_step", [0.0, 0.1, 0.2])
+        variable("time_whole", "time_step", times)
         for axis, values in zip("xyz", pos.T, strict=True):
             variable(f"coord{axis}", "num_nodes", values)
         for key, count, number in (

@@ -31,6 +31,9 @@ def test_ensight_has_its_parts_and_times(tmp_path):
         mesh = read(path, step=step)
         assert_allclose(mesh.p, time + mesh.pos[:, 0])
         assert measures(mesh) == {"all": 2, "inlet": 1}
+    (tmp_path / "a.p1").write_text((tmp_path / "a.p1").read_text()[:50])
+    with pytest.raises(MeshError, match=r"a\.p1 lacks some"):
+        read(path, step=1)
     (tmp_path / "a.p1").unlink()
     with pytest.raises(MeshError, match=r"a\.p1"):
         read(path, step=1)
@@ -40,6 +43,18 @@ def test_ensight_has_its_parts_and_times(tmp_path):
 def test_fluent_has_its_boundary_zones_and_no_interior_wall(tmp_path, name):
     mesh = read(solver_files.fluent(tmp_path / name))
     assert measures(mesh) == {"all": 2, "inlet": 1, "walls": 5}
+
+
+def test_the_faces_of_a_fluent_solid_are_no_tetrahedra(tmp_path):
+    mesh = read(solver_files.fluent_cube(tmp_path / "a.cas"))
+    assert measures(mesh) == {"all": 1, "inlet": 1, "walls": 5}
+
+
+@pytest.mark.parametrize("listing", ["PointRange", "ElementRange"])
+def test_cgns_has_its_walls_and_all_its_solutions(tmp_path, listing):
+    mesh = read(solver_files.unstructured_cgns(tmp_path / "a.cgns", listing))
+    assert (mesh.cell_p[0], mesh.cell_k[0], mesh.case_fields()) == (3, 4, {})
+    assert measures(mesh) == {"all": 1, "floor": 1}
 
 
 def test_cgns_has_all_its_zones(tmp_path):
@@ -60,6 +75,35 @@ def test_exodus_has_its_sets_and_times(tmp_path, kind):
     assert measures(mesh) == {"all": 1, "surface_7": 1}
     assert torch.equal(mesh.group_surface_7, mesh.pos[:, 2] == 1)
     assert mesh.pos[mesh.group_nodelist_3].tolist() == [[0, 0, 0]]
+
+
+def test_exodus_steps_at_one_time_are_not_merged(tmp_path):
+    with pytest.raises(MeshError, match="one time"):
+        read(solver_files.exodus(tmp_path / "a.e", times=(0.0, 1.0, 1.0)))
+
+
+@pytest.mark.parametrize("names", ['"X [m]", "Y [m]", "K"', "x r K"])
+def test_a_tecplot_variable_k_is_no_coordinate(tmp_path, names):
+    zone = ZONE.format("z", "", "2*0 5\n2 0 6\n0 3 7")
+    (tmp_path / "a.dat").write_text(f"FILETYPE=FULL\nVARIABLES = {names}\n{zone}")
+    mesh = read(tmp_path / "a.dat")
+    assert (mesh.K.tolist(), mesh.quad_weight.sum()) == ([5, 6, 7], 3)
+    (tmp_path / "a.dat").write_text(f"VARIABLES = {names}\n{zone}{zone}")
+    with pytest.raises(MeshError, match="SOLUTIONTIME"):
+        read(tmp_path / "a.dat")
+
+
+def test_calculix_steps_keep_their_order_and_make_up_no_value(tmp_path):
+    path = solver_files.calculix(tmp_path, load=3)
+    last = path.read_text().partition("    1PSTEP")[2]
+    first = solver_files.calculix(tmp_path, load=1).read_text().removesuffix(" 9999\n")
+    for value in ("1.000000000", "0.500000000"):
+        path.write_text(f"{first}    1PSTEP{last.replace('1.000000000', value)}")
+        assert [read(path, step=k).DISP.max() for k in (0, 1)] == [2, 6]
+    rows = first.replace("000           8", "000           7").splitlines(keepends=True)
+    path.write_text("".join([*rows[:-2], " -3\n 9999\n"]))
+    with pytest.warns(UserWarning, match="left out 'DISP'"):
+        assert "DISP" not in read(path)
 
 
 def test_tecplot_has_all_its_zones(tmp_path):

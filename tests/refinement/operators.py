@@ -132,6 +132,8 @@ DISGUISED = {
     "transformer": transformer,
     "instance norm": of(lambda d, r: standardised(d, ones(d))),
     "root of the weights": of(lambda d, r: ball_mean(d, r, d.quad_weight.sqrt())),
+    "offset mean": of(lambda d, r: 101325 + 10 * ball_mean(d, r, ones(d))),
+    "small channel": of(lambda d, r: torch.cat([1e4 * d.x, ball_mean(d, r, ones(d))], 1)),
     "faint mean": of(lambda d, r: ball_mean(d, r, d.quad_weight) + 0.02 * d.x.mean(0)),
 }
 CASES = {

@@ -40,6 +40,23 @@ def test_a_case_that_diverged_or_has_other_units_is_named(tmp_path, key, factor,
     assert not list(tmp_path.iterdir())
 
 
+def test_a_mesh_that_lies_elsewhere_is_named_even_among_four(tmp_path):
+    moved = SAMPLES[3].clone().update({"pos": SAMPLES[3].pos + 1000})
+    with pytest.raises(ValueError, match="sample 3: its farthest coordinate"):
+        train([*SAMPLES[:3], moved], tmp_path)
+
+
+@pytest.mark.parametrize(("hard", "soft"), [(210.0, 3.0), ("steel", "nylon")])
+def test_a_soft_material_explains_its_deflection(tmp_path, hard, soft):
+    study = [scaled(data, "u", 200 if k < 3 else 1) for k, data in enumerate(SAMPLES)]
+    for k, data in enumerate(study):
+        value = soft if k < 3 else hard
+        data.case_E = value if isinstance(value, str) else torch.tensor([value])
+    assert train(study, tmp_path / "told", inputs=["a", "E"]).inputs == ["a", "E"]
+    with pytest.raises(ValueError, match="'u' reaches"):
+        train(study, tmp_path / "untold")
+
+
 def test_an_outlier_that_is_skipped_does_no_harm_and_one_that_is_kept_is_learned(tmp_path):
     study, settings = [*SAMPLES[:11], scaled(SAMPLES[11], "u", 1e6)], {"validation": 0}
     with pytest.warns(UserWarning, match="skipped sample 11"):
@@ -87,8 +104,9 @@ def test_weights_that_were_zeroed_are_refused(tmp_path, trained, name, use):
     assert {path: path.read_bytes() for path in file.parent.iterdir()} == before
 
 
-def test_a_run_does_not_resume_on_meshes_that_moved(trained):
-    moved = [data.clone().update({"pos": data.pos + 5}) for data in SAMPLES]
+@pytest.mark.parametrize(("key", "change"), [("pos", lambda p: p + 5), ("u", lambda u: u.flip(0))])
+def test_a_run_does_not_resume_on_other_data(trained, key, change):
+    moved = [data.clone().update({key: change(data[key])}) for data in SAMPLES]
     with pytest.raises(ValueError, match="other data"):
         train(moved, trained, resume=True, max_steps=5)
 

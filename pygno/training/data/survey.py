@@ -88,6 +88,7 @@ class Surveyor:
         self._steps: dict[float, str] = {}
         self._cell_dim: int | None = None
         self._cloud: str | None = None
+        self._moment = 0.0  # tells where in their meshes the values lie
 
     def add(self, case: Case, sample: Sample, name: str, is_held_out: bool) -> None:
         cell_dim = dim_of(case.data)
@@ -106,6 +107,8 @@ class Surveyor:
             self._summaries.append(summary_of(name, sample, self.schema))
         self._cloud = self._cloud or (None if cell_dim else name)
         self.reads_walls = self.reads_walls and case.walls is not None
+        place = (sample.pos[0] - sample.pos[0].amin(0)).double().sum(1)
+        self._moment += float(place @ sample.y[0].double().abs().flatten(1).sum(1)) / len(place)
         if is_held_out:
             self._held_out.append(
                 torch.stack([part.abs().mean() for part in (sample.pos, sample.y)])
@@ -156,7 +159,7 @@ class Surveyor:
         x, y = _pooled(x_moments), _pooled(y_moments)
         schema = dataclasses.replace(self.schema, inputs=self._inputs(x))
         held_out = torch.stack(self._held_out).sum(0).tolist() if self._held_out else []
-        numbers = x.mean, x.std, y.mean, y.std, domain.measure, domain.low, held_out
+        numbers = x.mean, x.std, y.mean, y.std, domain.measure, domain.low, held_out, [self._moment]
         return Survey(
             schema,
             len(self._rows),
