@@ -61,6 +61,7 @@ def find_layout(text: str) -> Layout:
     if body and not body[0].numbers and _NO_CASE.fullmatch(body[0].cells[first]):
         del body[0]
     kept = [i for i, name in enumerate(header.cells) if name or i == first]
+    kept.sort(key=lambda i: header.cells[i].lower() != "case")
     for row in body:
         _check_row(row, header, kept, delimiter)
     padding = [""] * len(header.cells)

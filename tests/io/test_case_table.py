@@ -172,3 +172,9 @@ def test_a_failed_write_keeps_the_old_table(tmp_path):
     with pytest.raises(UnicodeEncodeError):
         write_table(tmp_path / "a.csv", [{"case": "\udc80"}])
     assert [file.read_text() for file in tmp_path.iterdir()] == [CLEAN]
+
+
+def test_the_column_of_the_cases_need_not_come_first(tmp_path):
+    (tmp_path / "cases.csv").write_text("aoa,Case,Re\n1,a,10\n1,b,20\n")
+    table = read_table(tmp_path / "cases.csv")
+    assert (table.cases, table.columns, table.value("b", "Re")) == (["a", "b"], ["aoa", "Re"], 20)
