@@ -120,7 +120,7 @@ class WithBasis(LaplaceConv):
     def __init__(self):
         super().__init__(3, 2, 1.1)
         self.basis = LaplaceBasis(square().to(self.weight.device), 8)
-        self.basis.measure = torch.nan  # The laws hold for weights of any total.
+        self.basis.measure.fill_(torch.nan)  # The laws hold for weights of any total.
 
     def forward(self, *call):
         return super().forward(*call, basis=self.basis)

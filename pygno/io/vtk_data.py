@@ -141,7 +141,6 @@ def to_grid(contents: Contents) -> Any:
     import pyvista
 
     cells = _drawable(contents)
-    cells = wedges_turned(cells) if pyvista.vtk_version_info < (9, 7) else cells
     if (rows := np.flatnonzero(cells.kind == _POLYHEDRON)).size:
         # VTK takes a polyhedron as its number of faces, and each face as its size and nodes.
         streams = [

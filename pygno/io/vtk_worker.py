@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 from vtkmodules.util.numpy_support import vtk_to_numpy
-from vtkmodules.vtkCommonCore import vtkVersion
 
 Leaf = dict[str, Any]
 """A data set as plain arrays, with its ``names`` and those of the blocks around it."""
@@ -34,7 +33,7 @@ def _opened(name: str, path: str, *before: str) -> Any:
     reader = _new(name)
     (reader.SetCaseFileName if "EnSight" in name else reader.SetFileName)(path)
     for method in before:
-        getattr(reader, method, lambda: None)()  # An older VTK lacks some.
+        getattr(reader, method)()
     reader.UpdateInformation()
     return reader
 
@@ -146,11 +145,9 @@ def _mesh(data: Any) -> Leaf:
         "faces": data.GetPolyhedronFaces(),
         "polyhedra": data.GetPolyhedronFaceLocations(),
     }
-    is_old = (vtkVersion.GetVTKMajorVersion(), vtkVersion.GetVTKMinorVersion()) < (9, 6)
-    types = data.GetCellTypesArray() if is_old else data.GetCellTypes()
     return {
         "points": _values(data.GetPoints().GetData()),
-        "types": _values(types),
+        "types": _values(data.GetCellTypes()),
         "point_data": _arrays(data.GetPointData()),
         "cell_data": _arrays(data.GetCellData()),
     } | {

@@ -15,7 +15,10 @@ import pygno
 from pygno import MeshError, from_cells, read, write
 from pygno.io import xdmf
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*left out the cells")
+# NumPy 1 leaves its archive open when the disk is full.
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "ignore:.*(left out the cells|ZipFile.__del__)"
+)
 
 POS, TRIANGLE = np.array([[0.0, 0], [2, 0], [0, 3]]), {"triangle": [[0, 1, 2]]}
 PART = (
