@@ -34,7 +34,8 @@ class Measurement:
         given: The output on level 0 with the user's own weights, ``[v]``.
         scatter: How far a second run, with other random numbers and another order of the nodes,
             is from the first: on level 0, and on the last level but one.
-        repetition: What listing half of the nodes twice changes, on each level but the last.
+        repetition: What listing half of the nodes twice changes, on each level but the last,
+            and on three if they fit.
         counting: The relative change from listing a single point more often.
         variation: The least range of a channel that is not constant, relative to its size.
         reach: The size of the receptive field at each probe, ``[levels + 1, probes]``.
@@ -113,7 +114,9 @@ def measure(
         reach = (*reach[:-1], run_and_perturb(uniform[-1], height)[1])
     field = patchwork(domain.mesh, generator)
     level = field(domain.mesh.centroids()).mean()
-    repetition = [repetition_gap(run, m, field(m.pos) > level) for m in uniform[:-1]]
+    masks = [(m, field(m.pos) > level) for m in uniform[: max(levels, 3)]]
+    masks = masks[:levels] + [(m, own) for m, own in masks[levels:] if (1 + own).sum() <= max_nodes]
+    repetition = [repetition_gap(run, m, own) for m, own in masks]
     coarse = uniform[max(1, levels - 2)]
     thinning = None
     if subject.thinned:

@@ -38,7 +38,7 @@ class Evidence:
         change: From each uniform level to the next, ``[levels]``.
         gap: From the uniform to the graded mesh of levels 1 and up, ``[levels]``.
         noise: Between two runs on one mesh, on level 0 and on the last level but one.
-        repetition: From the output with repeated nodes, on each level but the last.
+        repetition: From the output with repeated nodes, by level.
         reach: The median over the probes that were heard, ``[levels + 1]``.
         order: The rate at which the change falls, if it falls and is above rounding.
         error: From level 0, with the user's weights, to the limit extrapolated at that order.

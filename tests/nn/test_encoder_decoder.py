@@ -193,16 +193,17 @@ def test_the_state_of_a_wrapped_network_is_the_networks_alone():
 
 
 @pytest.mark.parametrize(
-    ("layer", "message"),
+    ("layer", "outcome", "message"),
     [
-        (lambda: GridNetwork(1, 1, nn.Identity(), [8]), "outside the bounds"),
-        (lambda: BasisConv(1, 1, PolynomialBasis(1, 2)), "outside the bounds"),
-        (lambda: BasisConv(1, 1, FourierBasis(1, 3, bounds=(0, 2))), "so they alias"),
+        (lambda: GridNetwork(1, 1, nn.Identity(), [8]), ValueError, "outside the bounds"),
+        (lambda: BasisConv(1, 1, PolynomialBasis(1, 2)), ValueError, "outside the bounds"),
+        (lambda: BasisConv(1, 1, FourierBasis(1, 3, bounds=(0, 2))), UserWarning, "so they alias"),
     ],
 )
-def test_points_that_do_not_suit_the_box_draw_a_warning(layer, message):
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_points_that_do_not_suit_the_box_are_named(layer, outcome, message):
     line = tensor_grid([4], (0, 2), "periodic")
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(outcome, match=message):
         layer()(line.pos, line.pos, line.quad_weight, shape=[4])
 
 
