@@ -34,10 +34,11 @@ def read(
 ) -> MeshData:
     """A mesh file with its fields, its named groups and the weights of its own cells.
 
-    Reads OpenFOAM cases, and Gmsh, VTK, XDMF, SU2, Abaqus, Nastran, Medit, STL, PLY, OBJ, OFF, GLB,
-    CSV, XYZ, NPZ and the rest of meshio's formats, chosen by the suffix. Row ``i`` is node ``i`` of
-    the file, unless it is flattened.
-    Bare points get Delaunay weights, with a warning, unless they have a field ``quad_weight``.
+    Reads OpenFOAM cases, and EnSight, Fluent, CGNS, Exodus, Tecplot, CalculiX, Gmsh, VTK, XDMF,
+    SU2, Abaqus, Nastran, Medit, STL, PLY, OBJ, OFF, GLB, CSV, XYZ, NPZ and the rest of meshio's
+    formats, by the suffix. Row ``i`` is node ``i`` of the file, unless it is flattened or Exodus.
+    Bare points get the weights of their hull or of their surface, with a warning, unless they have
+    a field ``quad_weight``.
 
     Args:
         path: The file, or the directory of an OpenFOAM case.

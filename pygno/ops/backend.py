@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,8 +35,18 @@ def unavailable(name: str) -> str | None:
     return None
 
 
+def _checked(name: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"unknown back end {name!r}. Choose one of {', '.join(BACKENDS)}.")
+    if reason := unavailable(name):
+        raise ValueError(f"the {name} back end is unavailable: {reason}")
+    return name
+
+
 _backend = "native"
-if _reason := unavailable("native"):
+if _asked := os.environ.get("PYGNO_BACKEND"):
+    _backend = _checked(_asked)
+elif _reason := unavailable("native"):
     _backend = "reference"
     warnings.warn(f"pygno uses its slow reference back end, because {_reason}", stacklevel=1)
 
@@ -53,12 +64,8 @@ def use_backend(name: str) -> Iterator[None]:
             reductions.
     """
     global _backend
-    if name not in BACKENDS:
-        raise ValueError(f"unknown back end {name!r}. Choose one of {', '.join(BACKENDS)}.")
-    if reason := unavailable(name):
-        raise ValueError(f"the {name} back end is unavailable: {reason}")
     block = object()
-    _backend = _choices[block] = name
+    _backend = _choices[block] = _checked(name)
     try:
         yield
     finally:

@@ -1,6 +1,6 @@
 """The radius search on every back end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from pygno.ops.cell_list import CellList
 from pygno.ops.geometry import Balls, Period, Points, check_radius, make_balls, split_batch
 from pygno.ops.given_graph import trust
 from pygno.ops.graph import READS_VALUES, Graph, fake_csr, ptr_of, rows_of, running_sum
+from pygno.ops.torch_cell_list import nearby_pairs
 
 MAX_EDGES = 500_000_000
 _ALWAYS_FITS = 2**24
@@ -146,7 +147,7 @@ def _search(
     if backend == "extensions":
         candidates = iter([extensions.nearby_pairs(balls, source_batch, query_batch)])
     else:
-        candidates = _all_pairs(source_batch, query_batch)
+        candidates = nearby_pairs(balls, source_batch, query_batch)
     keys, total = [], 0
     for source, query in candidates:
         keys.append((query * sources + source)[balls.contains(balls.offsets(source, query))])
@@ -160,16 +161,6 @@ def _has_core(device: torch.device) -> bool:
     if device.type == "cuda":
         return not cuda_unavailable(device.index)
     return device.type == "cpu" and not unavailable("native")
-
-
-def _all_pairs(source_batch: Tensor, query_batch: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Every source and query of one sample, a block of queries at a time."""
-    first, last = _sample_ranges(source_batch, query_batch)
-    queries = torch.arange(len(query_batch), device=query_batch.device)
-    for block in queries.split(max(1, 2**20 // max(1, int((last - first).max())))):
-        sources = torch.arange(int(first[block[0]]), int(last[block[-1]]), device=block.device)
-        row, column = (query_batch[block, None] == source_batch[sources]).nonzero().unbind(1)
-        yield sources[column], block[row]
 
 
 def _sample_ranges(source_batch: Tensor, query_batch: Tensor) -> tuple[Tensor, Tensor]:

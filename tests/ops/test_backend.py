@@ -31,6 +31,11 @@ def test_blocks_may_end_in_any_order():
         assert backend_for(torch.ones(1)) == expected
 
 
+def test_the_environment_sets_the_default():
+    code = "import torch, pygno; print(pygno.ops.backend.backend_for(torch.ones(1)))"
+    assert run(code, PYGNO_BACKEND="reference").stdout == "reference\n"
+
+
 def test_unknown_name():
     with (
         pytest.raises(ValueError, match="native, reference, extensions"),
