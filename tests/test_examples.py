@@ -36,7 +36,7 @@ def test_remeshing_breaks_a_transformer_unless_it_has_the_weights(tmp_path):
 
 
 def test_the_residual_alone_teaches_the_solution(tmp_path):
-    output = run(ROOT / "examples/poisson_from_residual.py", tmp_path, "--steps", "300")
+    output = run(ROOT / "examples/poisson_from_residual.py", tmp_path, "--steps", "600")
     assert float(re.findall(r"error ([\d.]+)%", output)[0]) < 25  # Zero would be 100 % off.
 
 

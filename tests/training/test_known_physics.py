@@ -153,7 +153,7 @@ def test_a_response_to_a_stiffness_over_four_decades_is_right_in_each(tmp_path):
         return meshes
 
     names = {"targets": ["u", "energy"], "batch_size": 8}
-    model = train(stiff(30, 0), tmp_path, options=SMALL, max_steps=200, **names)
+    model = train(stiff(30, 0), tmp_path, options=SMALL, max_steps=500, **names)
     unseen = stiff(6, 1)
     assert max(evaluate(model, unseen).errors["u"]) < 0.1
     for mesh in unseen:
