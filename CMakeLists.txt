@@ -4,7 +4,7 @@ project(pygno LANGUAGES CXX)
 option(PYGNO_WERROR "Treat warnings as errors" OFF)
 option(PYGNO_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(PYGNO_EMULATE "Build the CUDA kernels for the CPU as well, for tests" OFF)
-set(PYGNO_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc is found")
+set(PYGNO_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc works")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -40,7 +40,6 @@ function(add_backend name)
   nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS csrc/module.cpp ${ARGN})
   target_compile_definitions(${name} PRIVATE PYGNO_MODULE=${name})
   target_link_libraries(${name} PRIVATE options bindings)
-  install(TARGETS ${name} LIBRARY DESTINATION pygno/ops)
 endfunction()
 
 function(add_cpu_backend name)
@@ -48,6 +47,7 @@ function(add_cpu_backend name)
               csrc/cpu/search.cpp csrc/cpu/nearest.cpp csrc/cpu/layout.cpp csrc/cpu/threads.cpp
               csrc/cpu/modulated_mlp.cpp)
   target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
+  install(TARGETS ${name} LIBRARY DESTINATION pygno/ops)
 endfunction()
 
 add_cpu_backend(_baseline)
@@ -56,8 +56,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_backend(_avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
 endif()
 
-set(cuda_sources csrc/cuda/attention.cu csrc/cuda/integral.cu csrc/cuda/launch.cu
-                 csrc/cuda/reduce.cu csrc/cuda/search.cu)
+set(cuda_sources csrc/cuda/integral.cu csrc/cuda/launch.cu csrc/cuda/reduce.cu csrc/cuda/search.cu)
+
+if(NOT DEFINED ENV{CUDAARCHS})
+  set(ENV{CUDAARCHS} "80-real;90") # The second also embeds PTX, for later GPUs.
+endif()
 
 set(with_cuda ${PYGNO_CUDA})
 if(PYGNO_CUDA STREQUAL "AUTO")
@@ -72,14 +75,25 @@ endif()
 message(STATUS "pygno: CUDA kernels ${with_cuda}")
 
 if(with_cuda)
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # The second also embeds PTX, for later GPUs.
-  endif()
+  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
   enable_language(CUDA)
   add_backend(_cuda ${cuda_sources})
   target_compile_definitions(_cuda PRIVATE PYGNO_GPU)
   set_target_properties(_cuda PROPERTIES
     CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
+  if(PYGNO_CUDA STREQUAL "AUTO") # Built during the install, where a failure can be let pass.
+    set_target_properties(_cuda PROPERTIES EXCLUDE_FROM_ALL ON)
+    install(CODE "
+      execute_process(RESULT_VARIABLE failed COMMAND
+        \"${CMAKE_COMMAND}\" --build \"${CMAKE_BINARY_DIR}\" --config $<CONFIG> --target _cuda)
+      if(failed)
+        message(WARNING \"pygno: nvcc failed, so the CUDA kernels are left out\")
+      else()
+        file(INSTALL \"$<TARGET_FILE:_cuda>\" DESTINATION \"\${CMAKE_INSTALL_PREFIX}/pygno/ops\")
+      endif()")
+  else()
+    install(TARGETS _cuda LIBRARY DESTINATION pygno/ops)
+  endif()
 endif()
 
 if(PYGNO_EMULATE)

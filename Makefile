@@ -8,7 +8,7 @@ INSTALL := $(PIP) install --constraint constraints.txt
 NATIVE := $(shell find csrc tests/emulator -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WERROR := $(if $(CI),ON,OFF)
 
-.PHONY: install demo test lint format docs test-ranks test-sanitizers test-extensions test-oldest gpu-check benchmark experiment clean
+.PHONY: install demo test lint format docs test-ranks test-gpu-code test-sanitizers test-extensions test-oldest gpu-check benchmark experiment clean
 
 install: $(VENV)/.installed
 
@@ -17,7 +17,7 @@ demo: install
 
 # Two processes share the cores, so idle OpenMP threads must sleep, not spin.
 test: lint
-	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist worksteal -m "not torchrun"
+	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist worksteal -m "not torchrun and not triton"
 
 test-ranks: install
 	$(VENV)/bin/pytest -m torchrun
@@ -35,6 +35,12 @@ format: $(VENV)/.tools
 
 docs: install
 	$(VENV)/bin/python tools/api_reference.py
+
+# Without a GPU: a stand-in device, and the Triton kernels interpreted and compiled.
+test-gpu-code: install
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 tests/devices/on_mock_device.py
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 -m triton
+	printf '%s\n' tf32x3 tf32 bfloat16 float16 | xargs -P 2 -n 1 $(VENV)/bin/python tools/compile_triton.py --precisions
 
 # The CPU core, and the CUDA kernels on their emulator.
 # Python is not instrumented, so the sanitizer's runtime must be loaded first.

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from pygno.nn import GNOConv, LocalAttention
-from pygno.ops.native import instruction_set
+from pygno.ops.backends.native import instruction_set
 
 FLAGS = {"avx512": ["-mavx512f", "-mfma"], "avx2": ["-mavx2", "-mfma"], "baseline": []}
 

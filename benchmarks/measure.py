@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from pygno.ops.native import instruction_set
+from pygno.ops.backends.native import instruction_set
 
 Contenders = dict[str, Callable[[], object]]
 

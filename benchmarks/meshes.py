@@ -21,7 +21,7 @@ from measure import describe_machine, extra_bytes
 
 import pygno
 from pygno.io.reading import parse
-from pygno.mesh.nearest import SimplexTree
+from pygno.mesh.nearest.tree import SimplexTree
 from pygno.transforms import AddBoundaryDistance
 
 Save = Callable[[Path, meshio.Mesh], object]

@@ -15,7 +15,7 @@ from limits import Work, machine_limits
 from measure import describe_machine, extra_bytes, median_seconds
 from workloads import Workload, airfoil, cloud, integral, local_attention, small_meshes, torus
 
-from pygno.ops.native import instruction_set
+from pygno.ops.backends.native import instruction_set
 
 HEADER = """\
 | workload | M edges | seconds | MB | GFLOP | GB moved | share of the limit \

@@ -158,7 +158,8 @@ constexpr int jet_streams(int dim, int order) {
 // scale[j] = the jet of scale_for(the total weight of row j). Only the CPU has orders above 0.
 void normalizing_scale(const Quadrature& quadrature, int order, double* scale);
 
-// How the MLP's output k meets the features f. In the order of KINDS in pygno/ops/fused.py.
+// How the MLP's output k meets the features f. In the order of KINDS in
+// pygno/ops/integral/fused.py.
 enum class Contraction {
   scalar,    // out[j, b, c]    = sum of c * k[0] * f[i, b, c]
   diagonal,  // out[j, b, c]    = sum of c * k[c] * f[i, b, c]
@@ -233,7 +234,7 @@ template <class T>
 void integrate_backward(const Integral<T>& integral, const T* grad_out, const double* mean,
                         const Gradients<T>& gradients, T* out);
 
-// Local attention --------------------------------------------------------------------------------
+// Local attention, CPU only ----------------------------------------------------------------------
 
 constexpr int max_terms = 9;
 
@@ -254,15 +255,11 @@ struct Attention {
   int64_t heads, sources, queries;
   int channels, terms;
 
-  PYGNO_SHARED int width() const { return channels + terms; }
+  int width() const { return channels + terms; }
 
   // Where a point's numbers begin in arrays laid out like those above.
-  PYGNO_SHARED int64_t at_query(int64_t head, int64_t j) const {
-    return (head * queries + j) * width();
-  }
-  PYGNO_SHARED int64_t at_source(int64_t head, int64_t i) const {
-    return (head * sources + i) * 2 * channels;
-  }
+  int64_t at_query(int64_t head, int64_t j) const { return (head * queries + j) * width(); }
+  int64_t at_source(int64_t head, int64_t i) const { return (head * sources + i) * 2 * channels; }
 };
 
 template <class T>
@@ -276,14 +273,6 @@ struct AttentionGradients {
   T *query, *source;
   double *source_pos, *query_pos, *quad_weight;  // optional, all or none
 };
-
-// GPU only. `out` must be zero, which stands for no edges.
-template <class T>
-void attend(const Attention<T>& attention, const Attended<T>& out);
-
-template <class T>
-void attend_backward(const Attention<T>& attention, const Attended<T>& out, const T* grad_mean,
-                     const AttentionGradients<T>& gradients);
 
 // The affine maps around attention, whose biases are their last rows.
 template <class T>
@@ -314,7 +303,7 @@ struct LayerGradients {
   double *source_pos, *query_pos, *quad_weight;  // optional, all or none
 };
 
-// CPU only. Adds to `out`. `kept` must be zero, and is laid out as the backward pass wants it.
+// Adds to `out`. `kept` must be zero, and is laid out as the backward pass wants it.
 template <class T>
 void attend_layer(const AttentionLayer<T>& layer, const Attended<T>& kept, T* out);
 
@@ -333,8 +322,8 @@ void use_stream(int device, uintptr_t stream, uintptr_t scratch, int64_t scratch
 // GPU only. Throws with the reason if the kernels cannot run on the device.
 void check_device(int device);
 
-// GPU only. Whether the tiles of such an integral fit in the device's shared memory.
+// GPU only. The edges in a tile of such an integral; zero if none fits in shared memory.
 template <class T>
-bool integral_fits(int device, const Mlp<T>& mlp, int64_t channels, Contraction contraction);
+int largest_tile(int device, const Mlp<T>& mlp, int64_t channels, Contraction contraction);
 
 }  // namespace pygno

@@ -9,54 +9,16 @@ namespace {
 
 #ifdef PYGNO_GPU
 template <class T>
-using AttentionArgs = std::tuple<QuadratureArgs, Array<T>, Array<T>>;
-
-template <class T>
-Attention<T> unpack(const AttentionArgs<T>& args) {
-  const auto& [quadrature, query, source] = args;
-  const int channels = static_cast<int>(source.shape(2) / 2);
-  const int terms = static_cast<int>(query.shape(2)) - channels;
-  if (terms > max_terms) throw std::invalid_argument("too many position terms");
-  return {unpack(quadrature), query.data(),     source.data(), extent(source, 0),
-          extent(source, 1),  extent(query, 1), channels,      terms};
-}
-
-template <class T>
-using AttentionGradientsArgs =
-    std::tuple<Array<T>, Array<T>, Optional<double>, Optional<double>, Optional<double>>;
-
-template <class T>
-AttentionGradients<T> unpack(const AttentionGradientsArgs<T>& args) {
-  const auto& [query, source, source_pos, query_pos, quad_weight] = args;
-  return {query.data(), source.data(), data(source_pos), data(query_pos), data(quad_weight)};
-}
-
-template <class T>
-void bind_attention(nb::module_& module) {
-  bind<2>(module, "attend", [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out) {
-    attend(unpack<T>(attention), unpack<T>(out));
-  });
-  bind<4>(module, "attend_backward",
-          [](const AttentionArgs<T>& attention, const AttendedArgs<T>& out, const Array<T>& grad,
-             const AttentionGradientsArgs<T>& gradients) {
-            attend_backward(unpack<T>(attention), unpack<T>(out), grad.data(),
-                            unpack<T>(gradients));
-          });
-}
-
-template <class T>
-bool fits(int device, const std::vector<int>& widths, int64_t channels, int contraction) {
+int edges_in_tile(int device, const std::vector<int>& widths, int64_t channels, int contraction) {
   const auto mlp = make_mlp<T>(nullptr, widths);
-  return integral_fits(device, mlp, channels, static_cast<Contraction>(contraction));
+  return largest_tile(device, mlp, channels, static_cast<Contraction>(contraction));
 }
 
 void bind_own(nb::module_& module) {
-  bind_attention<float>(module);
-  bind_attention<double>(module);
   module.def("use_stream", use_stream);
   module.def("check_device", check_device);
-  module.def("fits_float32", fits<float>);
-  module.def("fits_float64", fits<double>);
+  module.def("tile_edges_float32", edges_in_tile<float>);
+  module.def("tile_edges_float64", edges_in_tile<double>);
 }
 #else
 template <class T>
@@ -84,7 +46,7 @@ AttentionLayer<T> unpack(const LayerArgs<T>& args) {
 
 template <class T>
 using LayerGradientsArgs = std::tuple<int, Array<T>, Array<T>, Array<T>, Array<T>, Array<T>,
-                                      Optional<double>, Optional<double>, Optional<double>>;
+                                      Optional<double>, Optional<double>, Optional<double> >;
 
 template <class T>
 LayerGradients<T> unpack(const LayerGradientsArgs<T>& args) {
@@ -139,8 +101,8 @@ void bind_modulated_mlp(nb::module_& module) {
   });
   bind<3>(module, "modulated_mlp_backward",
           [](const ModulatedArgs<T>& mlp, const Array<T>& grad,
-             const std::vector<ModulatedArgs<T>>& sums) {
-            std::vector<ModulatedGradients<T>> parts;
+             const std::vector<ModulatedArgs<T> >& sums) {
+            std::vector<ModulatedGradients<T> > parts;
             for (const auto& [x, film, lift, lift_bias, blocks, block_bias, project, project_bias] :
                  sums) {
               parts.push_back({x.data(),
@@ -153,7 +115,7 @@ void bind_modulated_mlp(nb::module_& module) {
           });
 }
 
-using TreeArgs = std::tuple<Array<double>, Array<double>, Array<int64_t>>;
+using TreeArgs = std::tuple<Array<double>, Array<double>, Array<int64_t> >;
 
 SimplexTree unpack(const TreeArgs& args) {
   const auto& [corners, boxes, children] = args;

@@ -10,7 +10,7 @@ struct Profile {
   double value, slope;
 };
 
-// See pygno/ops/mollifiers.py, whose order the kinds follow.
+// See pygno/ops/integral/mollifiers.py, whose order the kinds follow.
 struct Mollifier {
   enum Kind { none, bump, octic, quartic, cosine, piecewise };
   static constexpr int pieces = 64, degree = 7;

@@ -14,7 +14,7 @@ from torch import Tensor
 
 import pygno
 from pygno.datasets import Airfoils
-from pygno.datasets.airfoil_flow import POWER, AirfoilFlow, conformal_map
+from pygno.datasets.synthetic.airfoil_flow import POWER, AirfoilFlow, conformal_map
 
 LIFT = 0.8
 # The range of the training cases: the circle's centre, and the angle in degrees.

@@ -7,9 +7,12 @@ from unittest.mock import MagicMock
 import pytest
 import torch
 
+if not torch.cuda.is_available():  # Triton reads this when it is first imported, as pygno does.
+    os.environ["TRITON_INTERPRET"] = "1"
+
 import pygno
-from pygno.ops import native
-from pygno.ops.backend import cuda_unavailable, unavailable
+from pygno.ops.backends import native, self_check, tensor_cores
+from pygno.ops.backends.choice import unavailable
 
 if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
@@ -29,6 +32,7 @@ else:  # An offline GPU machine may lack it, and can still run all other tests.
 
 
 def pytest_addoption(parser):
+    parser.addoption("--interpret", action="store_true", help="run every test on Triton's kernels")
     parser.addoption("--extensions", action="store_true", help="test the extensions back end too")
     parser.addoption("--core", type=Path, help="a folder with other builds of the core to test")
 
@@ -53,6 +57,8 @@ def pytest_generate_tests(metafunc):
     fast = [pytest.param(name, marks=pytest.mark.native) for name in native.instruction_sets()]
     if metafunc.config.getoption("--extensions"):
         fast.append(pytest.param("extensions", marks=pytest.mark.extensions))
+    if metafunc.config.getoption("--interpret"):
+        gpu.append(pytest.param("triton", marks=pytest.mark.triton))
     choices = {
         "backend": ["reference", *fast, *gpu],
         "fast_backend": fast + gpu,
@@ -65,16 +71,25 @@ def pytest_generate_tests(metafunc):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("emulated") and not item.config.getoption("--core"):
         pytest.skip("runs in make test-sanitizers")
+    if item.get_closest_marker("triton") and "TRITON_INTERPRET" not in os.environ:
+        pytest.skip("the kernels run on the GPU instead")
+    if item.get_closest_marker("triton") and not importlib.util.find_spec("triton"):
+        pytest.skip("needs Triton")
     if item.get_closest_marker("cuda"):
         if not torch.cuda.is_available():
             pytest.skip("needs a GPU")
-        if reason := cuda_unavailable(0):
+        if reason := native.unavailable(torch.device("cuda", 0)):
             pytest.fail(reason)
 
 
 def _use_backend(request, monkeypatch):
     name = request.param
-    if name == "cuda":
+    # A wrong kernel must fail its tests, and not give way to the reference.
+    monkeypatch.setattr(self_check, "passes", lambda *_, **__: True)
+    if name == "triton":
+        interpret_triton(monkeypatch)
+        yield name
+    elif name == "cuda":
         with torch.device("cuda"):  # The test's tensors and layers are made there.
             yield name
     elif name in ("reference", "extensions"):
@@ -83,6 +98,19 @@ def _use_backend(request, monkeypatch):
     else:
         monkeypatch.setattr(native, "_instruction_set", name)
         yield name
+
+
+def interpret_triton(monkeypatch):
+    """The CPU plays a GPU that has Triton's kernels, and no compiled core."""
+    monkeypatch.setattr(tensor_cores, "unavailable", lambda _: None)
+    monkeypatch.setattr(native, "unavailable", lambda _: "pygno was built without nvcc.")
+    monkeypatch.setattr(native, "runs_gpu_kernels", lambda _: True)
+
+
+@pytest.fixture
+def interpreted(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    interpret_triton(monkeypatch)
 
 
 backend = pytest.fixture(_use_backend, name="backend")
@@ -98,7 +126,7 @@ def _seed():
 @pytest.fixture
 def impatient(monkeypatch):
     """A reader of VTK's that hangs is stopped sooner."""
-    monkeypatch.setattr("pygno.io.vtk_process._SECONDS", 2)
+    monkeypatch.setattr("pygno.io.formats.vtk.process._SECONDS", 2)
 
 
 @pytest.fixture

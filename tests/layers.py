@@ -21,7 +21,7 @@ from pygno.models import (
     PCANet,
     TransformerNO,
 )
-from pygno.models.walls import Walls, walls_of
+from pygno.models.parts.walls import Walls, walls_of
 from pygno.nn import (
     Attention,
     BasisConv,

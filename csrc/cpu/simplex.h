@@ -1,5 +1,5 @@
-// The point of one simplex that is nearest to a given point. pygno/mesh/nearest.py has the same
-// steps in torch.
+// The point of one simplex that is nearest to a given point. pygno/mesh/nearest/tree.py has the
+// same steps in torch.
 #pragma once
 
 #include <array>

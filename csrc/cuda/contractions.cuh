@@ -74,8 +74,8 @@ __device__ void channelwise_backward(const Tile<T>& tile, const Integral<T>& int
       total += scalar ? overlap : k * overlap;
     }
     total = fold_lanes(total, 1, warp_lanes, Plus{});
-    if (lane() == 0 && scalar) delta[e][0] = coefficient * total;
     if (lane() == 0) tile.sensitivity()[e] = scalar ? kernel[e][0] * total : total;
+    if (lane() == 0 && scalar) delta[e][0] = coefficient * total;
   }
   __syncthreads();
 }

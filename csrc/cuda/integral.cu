@@ -82,10 +82,10 @@ void run(Kernel kernel, bool backward, const Integral<T>& integral, T* out, cons
 }  // namespace
 
 template <class T>
-bool integral_fits(int device, const Mlp<T>& mlp, int64_t channels, Contraction contraction) {
+int largest_tile(int device, const Mlp<T>& mlp, int64_t channels, Contraction contraction) {
   const int limit = shared_memory_limit(device);
-  return plan_layout(mlp, channels, contraction, false, limit).edges > 0 &&
-         plan_layout(mlp, channels, contraction, true, limit).edges > 0;
+  return std::min(plan_layout(mlp, channels, contraction, false, limit).edges,
+                  plan_layout(mlp, channels, contraction, true, limit).edges);
 }
 
 template <class T>
@@ -99,8 +99,8 @@ void integrate_backward(const Integral<T>& integral, const T* grad_out, const do
   run(backward_kernel<T>, true, integral, out, grad_out, mean, gradients);
 }
 
-template bool integral_fits(int, const Mlp<float>&, int64_t, Contraction);
-template bool integral_fits(int, const Mlp<double>&, int64_t, Contraction);
+template int largest_tile(int, const Mlp<float>&, int64_t, Contraction);
+template int largest_tile(int, const Mlp<double>&, int64_t, Contraction);
 template void integrate(const Integral<float>&, float*);
 template void integrate(const Integral<double>&, double*);
 template void integrate_backward(const Integral<float>&, const float*, const double*,

@@ -16,7 +16,7 @@ __device__ void load_mlp(const Tile<T>& tile, const Integral<T>& integral, int t
       tile.weights(l)[k < in ? k : padded(in)][n] = matrix[k * out + n];
     });
   }
-  if (static_cast<int>(threadIdx.x) < tile_edges) {
+  if (integral.contraction == Contraction::outer && static_cast<int>(threadIdx.x) < tile_edges) {
     tile.values(mlp.layers)[threadIdx.x][mlp.width[mlp.layers]] = 1;
   }
 }

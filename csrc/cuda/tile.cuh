@@ -8,7 +8,7 @@ namespace pygno {
 
 // Byte offsets into shared memory, worked out by the host. Level 0 is the MLP's input and level
 // l + 1 the output of layer l. A layer's matrix is padded to whole quads of rows, and its bias
-// follows in one more row.
+// follows in one more row. A scalar or diagonal kernel's last deltas overwrite its last values.
 struct Layout {
   int edges;  // in a tile; zero if even the smallest does not fit
   int bytes;
@@ -50,8 +50,11 @@ Layout plan_layout(const Mlp<T>& mlp, int64_t wide_channels, Contraction contrac
       layout.pulled = matrix(edges, hidden);
     }
     for (int level = 0; level <= mlp.layers; ++level) {
-      layout.values[level] = matrix(edges, mlp.width[level] + 1);
-      if (backward) layout.deltas[level] = matrix(edges, mlp.width[level]);
+      const bool last = level == mlp.layers;
+      layout.values[level] = matrix(edges, mlp.width[level] + (last && outer));
+      if (!backward) continue;
+      layout.deltas[level] =
+          last && !outer ? layout.values[level] : matrix(edges, mlp.width[level]);
     }
     for (int l = 0; l < mlp.layers; ++l) {
       layout.weights[l] = matrix(padded(mlp.width[l]) + 1, mlp.width[l + 1]);
@@ -91,7 +94,9 @@ class Tile {
 
   __device__ int width(int level) const { return integral_.mlp.width[level]; }
   __device__ View<T> values(int level) const {
-    return view(layout_.values[level], width(level) + 1);
+    const bool ends_in_one =
+        level == integral_.mlp.layers && integral_.contraction == Contraction::outer;
+    return view(layout_.values[level], width(level) + ends_in_one);
   }
   __device__ View<T> deltas(int level) const { return view(layout_.deltas[level], width(level)); }
   __device__ View<T> weights(int l) const { return view(layout_.weights[l], width(l + 1)); }

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
 from pygno.calculus.result import Derivatives, recording
-from pygno.ops.derivatives import ancestors, announced_pass, query_derivatives
-from pygno.ops.samples import can_read
+from pygno.ops.backends.tracing import is_eager
+from pygno.ops.integral.derivatives import ancestors, announced_pass, query_derivatives
 
 
 def differentiate_callable(f: Callable[[Tensor], Tensor], query: Tensor, order: int) -> Derivatives:
@@ -118,7 +118,7 @@ def _check_rows(value: Tensor, query: Tensor, seed: Tensor, summed: Tensor) -> N
 
     The scales are powers of two, so both passes round alike.
     """
-    if len(query) < 2 or value.numel() == 0 or not can_read(query):
+    if len(query) < 2 or value.numel() == 0 or not is_eager(query):
         return
     own = torch.Generator().manual_seed(0)
     scale = torch.tensor([1.0, -1.0, 2.0, -2.0], device="cpu")

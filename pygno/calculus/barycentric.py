@@ -7,11 +7,11 @@ from torch import Tensor
 
 from pygno.calculus.least_squares import Rows
 from pygno.calculus.parts import Part
-from pygno.mesh.nearest import SimplexTree, nearest_point
+from pygno.mesh.nearest.tree import SimplexTree, nearest_point
 from pygno.mesh.sides import boundary_cells
-from pygno.ops.geometry import Balls
-from pygno.quadrature.delaunay import triangulate
-from pygno.quadrature.linear import linear_cells, surface_triangles
+from pygno.ops.graph.geometry import Balls
+from pygno.quadrature.cells.linear import linear_cells, surface_triangles
+from pygno.quadrature.clouds.delaunay import triangulate
 
 
 def barycentric(balls: Balls, part: Part) -> Iterator[Rows]:

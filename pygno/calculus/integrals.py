@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from pygno.ops import ranks
-from pygno.ops.backend import floating_dtype
-from pygno.ops.graph import is_index
-from pygno.ops.samples import can_read, least_weight
+from pygno.ops.backends.tracing import is_eager
+from pygno.ops.dtypes import floating_dtype
+from pygno.ops.graph.csr import is_index
+from pygno.ops.samples import least_weight
 
 
 class Measure:
@@ -28,7 +29,7 @@ class Measure:
         ranks.check_one_sample(batch)
         self.weight, self.batch = quad_weight.double().unsqueeze(1), batch.long()
         self.count = batch_size or (int(batch.max()) + 1 if len(batch) else 1)
-        if can_read(quad_weight):
+        if is_eager(quad_weight):
             least_weight(quad_weight)
             if ((batch < 0) | (batch >= self.count)).any():
                 raise ValueError(f"batch must number the samples from 0 to {self.count - 1}.")
@@ -58,7 +59,7 @@ class Measure:
         if p == 2:
             return self.integral(x.square())
         power = self.integral(x.abs() ** p)
-        if can_read(power) and (is_lost := (power == 0) | power.isinf()).any():
+        if is_eager(power) and (is_lost := (power == 0) | power.isinf()).any():
             largest = self._largest(x.detach())
             if (is_lost & (largest > 0) & largest.isfinite()).any():
                 raise ValueError(

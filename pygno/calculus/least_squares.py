@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from pygno.calculus.patches import Nearest, Patches, Rings
-from pygno.ops.geometry import Balls
-from pygno.ops.jets import streams
+from pygno.ops.graph.geometry import Balls
+from pygno.ops.integral.jets import streams
 
 # A term is determined if this much of its variance over the patch is not that of earlier terms.
 _MIN_VARIANCE = 0.02

@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from pygno.cells.elements import ELEMENTS
 from pygno.cells.storage import Cells, split_cells
-from pygno.ops.geometry import Balls, split_batch
+from pygno.ops.graph.geometry import Balls, split_batch
 from pygno.quadrature.inputs import as_cells, check_nodes
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pygno.calculus.parts import Part
 from pygno.cells.elements import ELEMENTS
-from pygno.quadrature.linear import CHAINS, chain_links
+from pygno.quadrature.cells.linear import CHAINS, chain_links
 
 _ROWS = 4096  # in a block
 

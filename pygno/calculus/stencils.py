@@ -15,11 +15,11 @@ from pygno.calculus.patches import Nearest, Rings
 from pygno.calculus.result import Derivatives, recording
 from pygno.cells.elements import ELEMENTS
 from pygno.ops import ranks
-from pygno.ops.backend import floating_dtype
-from pygno.ops.geometry import Balls, Period, Points, make_balls, split
-from pygno.ops.graph import ptr_of
-from pygno.ops.jets import streams
-from pygno.ops.sparse import SparseMatrices
+from pygno.ops.dtypes import floating_dtype
+from pygno.ops.graph.csr import ptr_of
+from pygno.ops.graph.geometry import Balls, Period, Points, make_balls, split
+from pygno.ops.graph.sparse import SparseMatrices
+from pygno.ops.integral.jets import streams
 
 METHODS = ("least_squares", "barycentric")
 

@@ -30,9 +30,10 @@ from pygno.cli.use import (
 from pygno.data import MeshData
 from pygno.refinement import RadiusReport
 from pygno.training.data.study import in_folder
+from pygno.training.devices import device_of
 from pygno.training.evaluation.refinement import study_surrogate
 from pygno.training.extra import require
-from pygno.training.prediction import inputs_for, read_for, written_files
+from pygno.training.inference.files import inputs_for, read_for, written_files
 from pygno.training.presets import DEFAULT, MODELS
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -59,6 +60,9 @@ Pattern = Annotated[str, typer.Option(metavar="GLOB", help="Which files of the f
 Values = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="The value of an input. Repeat for more."),
+]
+Device = Annotated[
+    str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where to compute. auto prefers the GPU.")
 ]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that pygno train wrote.")]
 
@@ -107,6 +111,7 @@ def refine(
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit with 1 unless it converges, or a radius does.")
     ] = False,
+    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Find the smallest radius that a mesh supports, by refining it under a mollified GNOConv."""
@@ -116,12 +121,13 @@ def refine(
         check_figure_path(plot)
     if model is not None and radius:
         raise ValueError("a trained model has its own radii. Leave out --radius or --model.")
-    surrogate = None if model is None else pygno.load_model(model)
+    on = device_of(device)
+    surrogate = None if model is None else pygno.load_model(model).to(on)
     data = _read(file) if surrogate is None else read_for(surrogate, file)
     options: dict[str, Any] = {"levels": levels, "max_nodes": max_nodes, "seed": seed}
     with console.working("Refining"):
         report = (
-            study_gno(data, radius or default_radii(data), tol=tol, **options)
+            study_gno(data, radius or default_radii(data), on, tol=tol, **options)
             if surrogate is None
             else study_surrogate(surrogate, data, **options)
         )
@@ -197,6 +203,13 @@ def train(
     ] = None,
     noise: Annotated[float, typer.Option(help="Added to the start of a rollout.")] = 0.0,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the split, weights and batches.")] = 0,
+    device: Device = "auto",
+    deterministic: Annotated[
+        bool, typer.Option("--deterministic", help="Repeat exactly on a GPU too, more slowly.")
+    ] = False,
+    compile: Annotated[
+        bool, typer.Option("--compile", help="Compile the training step with torch.compile.")
+    ] = False,
 ) -> None:
     """Train a surrogate on a folder of solved cases."""
     surrogate = train_with_bar(
@@ -222,6 +235,9 @@ def train(
         rollout=rollout,
         noise=noise,
         seed=seed,
+        device=device,
+        deterministic=deterministic,
+        compile=compile,
     )
     show_run(out, surrogate)
 
@@ -235,10 +251,11 @@ def evaluate(
     report: Annotated[
         Path | None, typer.Option(metavar="HTML", help="Write a page with pictures.")
     ] = None,
+    device: Device = "auto",
     json: Json = False,
 ) -> None:
     """Show a trained model's errors on a folder of solved cases, beside a trivial baseline."""
-    model = pygno.load_model(run)
+    model = pygno.load_model(run).to(device_of(device))
     files = in_folder(folder, pattern, model._config.schema.is_series, model.dim)
     with console.working("Evaluating"):
         evaluation = pygno.training.evaluate(model, files, table=table, report=report)
@@ -271,9 +288,10 @@ def predict(
         float | None,
         typer.Option(metavar="F", help="Coarsen the sources to this fraction of each radius."),
     ] = None,
+    device: Device = "auto",
 ) -> None:
     """Write each case with NAME_pred and NAME_std for each target, and predictions.csv."""
-    model = pygno.load_model(run)
+    model = pygno.load_model(run).to(device_of(device))
     if thin is not None:
         pygno.nn.thin_sources(model.model, thin)
     options: dict[str, Any] = {"table": table, "at": at, "steps": steps, "pattern": pattern}

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pygno import ops
-from pygno.nn.layer import Layer
+from pygno.nn.base import Layer
 
 Pair = tuple[Tensor, Tensor]
 

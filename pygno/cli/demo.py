@@ -6,8 +6,8 @@ from pygno.cli import console
 from pygno.cli.baselines import BallMean, BallSum, NearestMean
 from pygno.cli.refine import show_radii, study_gno
 from pygno.datasets import airfoil_mesh
-from pygno.ops import native
-from pygno.ops.backend import backend_for
+from pygno.ops.backends import native
+from pygno.ops.backends.choice import backend_for
 from pygno.refinement import refinement_study
 from pygno.refinement.report import cell, ratio
 

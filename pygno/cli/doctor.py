@@ -2,24 +2,23 @@
 
 import math
 import platform
-from collections.abc import Callable
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from pygno import ops
 from pygno.cli import console
-from pygno.nn import GNOConv, LocalAttention
-from pygno.ops import native
-from pygno.ops.backend import BACKENDS, cuda_unavailable, unavailable
-from pygno.ops.fused import KINDS
+from pygno.ops.attention import local
+from pygno.ops.backends import native, tensor_cores
+from pygno.ops.backends.choice import BACKENDS, unavailable
+from pygno.ops.backends.self_check import TOLERANCE, Trial, largest_error
+from pygno.ops.graph import reduce, search
+from pygno.ops.integral import mlp
+from pygno.ops.integral.operands import KINDS
 from pygno.refinement.report import cell
 
-_TOLERANCE = 1e-4
 _RESULTS = {True: "ok", False: "FAILED"}
-_POINTS, _RADIUS = 400, 0.25
 
 
 def diagnose() -> dict[str, Any]:
@@ -28,21 +27,20 @@ def diagnose() -> dict[str, Any]:
         {
             "device": f"cuda:{k}",
             "name": torch.cuda.get_device_name(k),
-            "reason": cuda_unavailable(k),
+            "reason": native.unavailable(torch.device("cuda", k)),
+            "tensor_cores_reason": tensor_cores.unavailable(torch.device("cuda", k)),
         }
         for k in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
     ]
     usable: list[tuple[str, Any]] = [
         (name, "cpu") for name in BACKENDS if name != "reference" and not missing[name]
     ]
-    usable += [("native", gpu["device"]) for gpu in gpus if not gpu["reason"]]
-    checks: list[dict[str, Any]] = [
-        {"backend": backend, "device": device, "check": name, "error": error}
+    usable += [("native", gpu["device"]) for gpu in gpus]
+    checks = [
+        _check(backend, device, name, largest_error(trial, torch.device(device), *options))
         for backend, device in usable
-        for name, error in self_check(torch.device(device), backend).items()
+        for name, trial, options in _trials(torch.device(device), backend)
     ]
-    for check in checks:
-        check["passed"] = check["error"] is not None and check["error"] <= _TOLERANCE
     problems = [f"The native back end is unavailable: {missing['native']}"] * bool(
         missing["native"]
     )
@@ -65,21 +63,36 @@ def diagnose() -> dict[str, Any]:
     }
 
 
-def self_check(device: torch.device, backend: str) -> dict[str, float | None]:
-    """Each check's largest relative difference from the reference on the CPU.
+def _trials(device: torch.device, backend: str) -> Iterator[tuple[str, Trial, tuple[Any, ...]]]:
+    """Each kernel that could run on the device: its name, its trial and the options."""
+    rule, precisions = (3, False, "quartic", True), []
+    if backend != "native" or not native.unavailable(device):
+        yield "search", search.trial, (backend,)
+        yield "reductions", reduce.trial, (torch.float32, backend)
+        precisions += [tensor_cores.EXACT] * (backend == "native")
+    precisions += ["tf32x3"] * (tensor_cores.unavailable(device) is None)
+    for precision in precisions:
+        where = "" if precision == tensor_cores.EXACT else ", on tensor cores"
+        for kind, outputs in zip(KINDS, (1, 32, 32 * 7), strict=True):
+            shape = kind, (3, 64, 64, outputs), 32, (False, False)
+            yield (
+                f"GNOConv, {kind} kernel{where}",
+                mlp.trial,
+                (precision, torch.float32, shape, rule),
+            )
+        if where or device.type == "cpu":
+            yield f"LocalAttention{where}", local.trial, (precision, (16, 4), rule)
 
-    It is ``None`` where the results cannot be compared: their shapes differ, or one is NaN.
-    """
-    errors = {}
-    for name, check in _CHECKS.items():
-        results = []
-        for on, using in ((device, backend), (torch.device("cpu"), "reference")):
-            with ops.use_backend(using), torch.random.fork_rng([]):
-                torch.default_generator.manual_seed(0)
-                results.append(check(on))
-        differences = [_difference(a, b) for a, b in zip(*results, strict=True)]
-        errors[name] = max(differences) if all(map(math.isfinite, differences)) else None
-    return errors
+
+def _check(backend: str, device: str, name: str, error: float) -> dict[str, Any]:
+    """The error is None where the results cannot be compared."""
+    return {
+        "backend": backend,
+        "device": device,
+        "check": name,
+        "error": error if math.isfinite(error) else None,
+        "passed": error <= TOLERANCE,
+    }
 
 
 def show_diagnosis(diagnosis: dict[str, Any]) -> None:
@@ -92,10 +105,9 @@ def show_diagnosis(diagnosis: dict[str, Any]) -> None:
             state = f"in use, with the instruction set {diagnosis['instruction_set']}"
         console.say(f"  {name + ':':12}{state}")
     for gpu in diagnosis["gpus"]:
-        state = (
-            f"on the reference path: {gpu['reason']}" if gpu["reason"] else "on the native kernels"
-        )
-        console.say(f"  {gpu['device'] + ':':12}{gpu['name']}, {state}")
+        console.say(f"  {gpu['device'] + ':':12}{gpu['name']}")
+        for kind, why in (("CUDA", gpu["reason"]), ("Triton", gpu["tensor_cores_reason"])):
+            console.say(f"  {'':12}{kind} kernels: {f'not used: {why}' if why else 'in use'}")
     if not diagnosis["gpus"]:
         console.say(f"  {'cuda:':12}torch sees no GPU")
     rows = [
@@ -103,47 +115,3 @@ def show_diagnosis(diagnosis: dict[str, Any]) -> None:
         for c in diagnosis["checks"]
     ]
     console.print_table(["back end", "device", "check", "result", "from reference"], rows, left=4)
-
-
-def _search(device: torch.device) -> list[Tensor]:
-    pos, batch = torch.rand(_POINTS, 3).to(device), torch.arange(_POINTS, device=device) // 150
-    graphs = (ops.radius_graph(pos, _RADIUS, batch, period=period) for period in (None, 1.0))
-    return [graph.as_tensor() for graph in graphs]
-
-
-def _reductions(device: torch.device) -> list[Tensor]:
-    src = torch.randn(_POINTS, 19).to(device).requires_grad_()
-    ptr = torch.tensor([0, 3, 3, 120, _POINTS], device=device)
-    index = torch.randperm(_POINTS).to(device)
-    outputs = [ops.segment_sum(src, ptr), ops.segment_mean(src, ptr)]
-    out = torch.cat([*outputs, ops.aggregate(src, ptr, index, src[:, 0])])
-    return [out, *torch.autograd.grad(out.square().sum(), src)]
-
-
-def _layer(
-    make: Callable[..., torch.nn.Module], *args: Any, **options: Any
-) -> Callable[[torch.device], list[Tensor]]:
-    def check(device: torch.device) -> list[Tensor]:
-        layer = make(*args, 3, _RADIUS, mollifier="quartic", **options).to(device)
-        values = torch.randn(_POINTS, 6), torch.rand(_POINTS, 3), torch.rand(_POINTS) + 0.5
-        inputs = [value.to(device).requires_grad_() for value in values]
-        out = layer(*inputs)
-        grads = torch.autograd.grad(out.square().sum(), [*inputs, *layer.parameters()])
-        return [out, *grads[:3], torch.cat([grad.flatten() for grad in grads[3:]])]
-
-    return check
-
-
-def _difference(actual: Tensor, expected: Tensor) -> float:
-    if actual.shape != expected.shape:
-        return math.inf
-    difference = (actual.detach().cpu() - expected.detach()).abs().max()
-    return float(difference / expected.detach().abs().max())
-
-
-_CHECKS = {
-    "search": _search,
-    "reductions": _reductions,
-    **{f"GNOConv, {kind} kernel": _layer(GNOConv, 6, 7, kernel=kind) for kind in KINDS},
-    "LocalAttention": _layer(LocalAttention, 6, 2),
-}

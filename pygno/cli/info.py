@@ -18,7 +18,7 @@ from pygno.mesh.boundary import Boundary, Sides
 from pygno.mesh.cells import dim_of
 from pygno.mesh.diagnostics import find_trouble
 from pygno.mesh.patches import all_patches
-from pygno.quadrature.cells import node_weights
+from pygno.quadrature.cells.weights import node_weights
 from pygno.quadrature.inputs import stored_cells
 from pygno.refinement.radii import neighbor_counts
 from pygno.transforms import ComputeWeights

@@ -16,8 +16,12 @@ def default_gno(dim: int, radius: float) -> GNOConv:
     return GNOConv(4, 4, dim, radius, hidden=(32, 32), mollifier="quartic")
 
 
-def study_gno(data: MeshData, radii: list[float], **options: Any) -> RadiusReport:
-    return radius_study(lambda r: default_gno(data.pos.size(1), r), data, radii, **options)
+def study_gno(
+    data: MeshData, radii: list[float], device: torch.device | str = "cpu", **options: Any
+) -> RadiusReport:
+    return radius_study(
+        lambda r: default_gno(data.pos.size(1), r).to(device), data, radii, **options
+    )
 
 
 def default_radii(data: MeshData) -> list[float]:

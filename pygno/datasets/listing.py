@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pygno.datasets.cache import is_cache_entry
 from pygno.io.companions import companions
-from pygno.io.formats import SUFFIXES, suffix_of
-from pygno.io.openfoam import is_case
+from pygno.io.formats.openfoam import is_case
 from pygno.io.reading import SERIES_SUFFIXES
+from pygno.io.registry import SUFFIXES, suffix_of
 
 # These suffixes also serve for logs and settings. Each counts only if there is no lower rank.
 _DOUBT = {".xyz": 1, ".pts": 1, ".csv": 2, ".tsv": 2, ".dat": 2, ".xml": 2, ".txt": 3}

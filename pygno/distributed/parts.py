@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, distributed
 from torch_geometric.data import Data
 
+from pygno.checks import check_count
 from pygno.mesh.attributes import pos_of, replace_nodes
-from pygno.models.walls import walls_for_parts
+from pygno.models.parts.walls import walls_for_parts
 from pygno.ops import ranks
 from pygno.transforms.attributes import weight_of
-from pygno.transforms.transform import check_count
 
 
 def partition(data: Data, parts: int | None = None, rank: int | None = None) -> Data:

@@ -11,9 +11,9 @@ from typing import Any
 
 from pygno.files import replacing
 from pygno.io.contents import Unreadable
-from pygno.io.table_layout import Layout, find_layout
-from pygno.io.table_numbers import MISSING, decimal_marks, parse_number, readings
-from pygno.io.table_text import from_cell, is_marked, to_cell
+from pygno.io.formats.table.layout import Layout, find_layout
+from pygno.io.formats.table.numbers import MISSING, decimal_marks, parse_number, readings
+from pygno.io.formats.table.text import from_cell, is_marked, to_cell
 
 __all__ = ["Table", "read_table", "write_table"]
 

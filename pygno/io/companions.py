@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from pygno.io.formats import suffix_of
-from pygno.io.openfoam import case_files
+from pygno.io.formats.openfoam import case_files
+from pygno.io.registry import suffix_of
 
 _PIECE = rb"""<(?:Piece|DataSet)\b[^>]*?\b(?:Source|file)\s*=\s*(?:"([^"]+)"|'([^']+)')"""
 _HEAVY_DATA = (

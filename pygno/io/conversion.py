@@ -21,7 +21,7 @@ def from_meshio(
 
     The options are those of :func:`pygno.read`.
     """
-    from pygno.io import foreign
+    from pygno.io.formats import meshio as foreign
 
     _check(mesh, "meshio", "Mesh", dtype, dim)
     contents = foreign.from_mesh(mesh)
@@ -38,7 +38,7 @@ def from_trimesh(
     A scene's parts are placed by their transforms, and become groups. The options are those of
     :func:`pygno.read`.
     """
-    from pygno.io import glb
+    from pygno.io.formats import glb
 
     _check(mesh, "trimesh", "Trimesh PointCloud Scene", dtype, dim)
     contents = glb.from_geometry(mesh)
@@ -54,7 +54,7 @@ def from_pyvista(
 
     The options are those of :func:`pygno.read`.
     """
-    from pygno.io import vtk_data
+    from pygno.io.formats.vtk import data as vtk_data
 
     _check(mesh, "pyvista", "DataSet MultiBlock", dtype, dim)
     contents = vtk_data.from_dataset(mesh)
@@ -65,7 +65,7 @@ def from_pyvista(
 
 def to_meshio(data: Data) -> Any:
     """A ``meshio.Mesh`` of what :func:`pygno.write` would write, with groups as point sets."""
-    from pygno.io import foreign
+    from pygno.io.formats import meshio as foreign
 
     contents = to_contents(data)
     contents.leave_out(contents.case_fields, "meshio has no place for the values of a case")
@@ -79,7 +79,7 @@ def to_trimesh(data: Data) -> Any:
     Point fields and groups become vertex attributes. Cell fields become face attributes if the
     cells are all triangles.
     """
-    from pygno.io import glb
+    from pygno.io.formats import glb
 
     contents = to_contents(data)
     contents.leave_out(contents.case_fields, "trimesh has no place for the values of a case")
@@ -90,7 +90,7 @@ def to_trimesh(data: Data) -> Any:
 
 def to_pyvista(data: Data) -> Any:
     """A ``pyvista.UnstructuredGrid`` of what :func:`pygno.write` would write to ``.vtu``."""
-    from pygno.io import vtk_data
+    from pygno.io.formats.vtk import data as vtk_data
 
     contents = to_contents(data)
     warn_of(contents.notes, "data")

@@ -11,13 +11,13 @@ from pygno.cells.storage import Cells, split_cells
 from pygno.data import PATCH, POINT_SETS, MeshData, case_field_key
 from pygno.io.connectivity import dims, select, starts
 from pygno.io.contents import Contents
-from pygno.mesh.planar import NotPlanar, flatten_along
+from pygno.mesh.planar.flattening import NotPlanar, flatten_along
 from pygno.quadrature.assembly import assemble, cast_field, cast_pos
-from pygno.quadrature.cells import cell_weights, domain_cells, node_weights
-from pygno.quadrature.clouds import as_cloud
-from pygno.quadrature.delaunay import delaunay_weights
+from pygno.quadrature.cells.weights import cell_weights, domain_cells, node_weights
+from pygno.quadrature.clouds.delaunay import delaunay_weights
+from pygno.quadrature.clouds.points import as_cloud
+from pygno.quadrature.clouds.surface import is_sheet, surface_weights
 from pygno.quadrature.inputs import as_cells, as_mask, as_pos, as_tensor, check_nodes
-from pygno.quadrature.surface import is_sheet, surface_weights
 
 
 def check_options(dtype: torch.dtype, dim: int | None) -> None:

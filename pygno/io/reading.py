@@ -14,9 +14,9 @@ import torch
 
 from pygno.data import MeshData
 from pygno.io.contents import Contents, MeshError, Steps, Unreadable, same_value
-from pygno.io.formats import describe_fault, format_of, suffix_of
+from pygno.io.formats.openfoam import is_case
 from pygno.io.importing import check_options, restore, to_data, warn_of
-from pygno.io.openfoam import is_case
+from pygno.io.registry import describe_fault, format_of, suffix_of
 
 SERIES_SUFFIXES = (
     *(".pvd", ".vtkhdf", ".hdf", ".xdmf", ".xmf", ".msh", ".foam", ".case", ".encas", ".cgns"),

@@ -10,12 +10,12 @@ from torch_geometric.data import Data
 from pygno.cells.elements import family_name
 from pygno.cells.storage import blocks
 from pygno.files import replacing
-from pygno.io import native
 from pygno.io.contents import Contents, MeshError
 from pygno.io.exporting import as_array, check_single, to_contents
-from pygno.io.formats import describe_fault, format_of, suffix_of
+from pygno.io.formats.npz import archive
 from pygno.io.importing import warn_of
 from pygno.io.reading import parse
+from pygno.io.registry import describe_fault, format_of, suffix_of
 
 _REMEDY = "Write .vtu or .npz instead"
 
@@ -43,7 +43,7 @@ def write(path: str | os.PathLike[str], data: Data) -> None:
     file = Path(path)
     try:
         with replacing(file) as draft:
-            notes = native.save(draft, data) if suffix_of(file) == ".npz" else _export(draft, data)
+            notes = archive.save(draft, data) if suffix_of(file) == ".npz" else _export(draft, data)
     except OSError as error:
         raise MeshError(f"{file}: it cannot be written ({error.strerror or error}).") from error
     except ValueError as error:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 import torch
 from torch import Tensor
 
-from pygno.nn.layer import WideBuffers, check_count
+from pygno.checks import check_count
+from pygno.nn.base import WideBuffers
 from pygno.ops import ranks
 
 

@@ -8,9 +8,9 @@ from torch_geometric.data import Data
 
 from pygno.calculus import Derivatives, Stencils, differentiate
 from pygno.calculus.integrals import Measure, check_exponent, root
-from pygno.nn.layer import check_choice, check_positive
-from pygno.ops.backend import accumulation_dtype
-from pygno.ops.samples import can_read
+from pygno.checks import check_choice, check_positive
+from pygno.ops.backends.tracing import is_eager
+from pygno.ops.dtypes import accumulation_dtype
 
 
 class NormLoss(nn.Module):
@@ -35,7 +35,7 @@ class NormLoss(nn.Module):
         loss = self._power(measure, [a - b for a, b in zip(found, wanted, strict=True)])
         if self.relative:
             size = self._power(measure, wanted)
-            if can_read(size) and ((size == 0) & (loss > 0)).any():
+            if is_eager(size) and ((size == 0) & (loss > 0)).any():
                 raise ValueError(
                     f"target is zero on a whole {'channel' if self.per_channel else 'sample'}, so "
                     "no error is relative to it. Pass relative=False."

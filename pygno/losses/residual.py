@@ -7,8 +7,8 @@ from torch_geometric.data import Data
 
 from pygno.calculus import Derivatives, Stencils, differentiate
 from pygno.calculus.integrals import Measure
-from pygno.nn.layer import check_choice
-from pygno.ops.backend import accumulation_dtype
+from pygno.checks import check_choice
+from pygno.ops.dtypes import accumulation_dtype
 
 Residual = Callable[[Derivatives, Data], Tensor]
 Solution = Callable[[Tensor, Tensor | None], Tensor] | Tensor

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.calculus.integrals import Measure
-from pygno.nn.layer import WideBuffers, check_count
-from pygno.ops.backend import floating_dtype
+from pygno.checks import check_count
+from pygno.nn.base import WideBuffers
+from pygno.ops.dtypes import floating_dtype
 
 
 class Standardizer(WideBuffers):

@@ -2,7 +2,7 @@
 
 from pygno.mesh.forces import force, moment
 from pygno.mesh.patches import patch, patch_names
-from pygno.mesh.planar import Flattened, NotPlanar, flatten
+from pygno.mesh.planar.flattening import Flattened, NotPlanar, flatten
 from pygno.mesh.walls import Surface, surface
 
 __all__ = [

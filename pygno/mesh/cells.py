@@ -21,9 +21,9 @@ from pygno.mesh.attributes import (
     replace_nodes,
     unit,
 )
-from pygno.quadrature.cells import cell_weights, domain_cells, first_copies
+from pygno.quadrature.cells.linear import surface_triangles
+from pygno.quadrature.cells.weights import cell_weights, domain_cells, first_copies
 from pygno.quadrature.inputs import check_nodes, stored_cells
-from pygno.quadrature.linear import surface_triangles
 
 
 def dim_of(data: Data) -> int:

@@ -17,7 +17,7 @@ from pygno.mesh.cells import (
     pieces_of,
     select_cells,
 )
-from pygno.mesh.nearest import SimplexTree, nearest_point
+from pygno.mesh.nearest.tree import SimplexTree, nearest_point
 from pygno.mesh.orientation import OneSided, oriented
 from pygno.mesh.seams import tolerance
 from pygno.mesh.sides import area_vectors, owners, simplices_of

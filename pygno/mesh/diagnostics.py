@@ -13,7 +13,7 @@ from pygno.data import MeshData
 from pygno.mesh.attributes import patch_masks
 from pygno.mesh.cells import cells_of, dim_of, select_cells, used_nodes
 from pygno.mesh.inversion import inverted_and_folded
-from pygno.quadrature.cells import cell_shares, distinct
+from pygno.quadrature.cells.weights import cell_shares, distinct
 
 # Coordinates of a cell that is flat, or of nodes that coincide, differ by this much of their size.
 _ROUNDING = 1e-14

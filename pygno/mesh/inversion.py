@@ -10,9 +10,9 @@ from pygno.cells.elements import ELEMENTS, Element
 from pygno.cells.lattices import CORNERS
 from pygno.mesh.orientation import oriented
 from pygno.mesh.sides import boundary_cells, simplices_of
-from pygno.quadrature.elements import gauss_rule, simplex
+from pygno.quadrature.cells.elements import gauss_rule, simplex
+from pygno.quadrature.cells.linear import chain_links
 from pygno.quadrature.inputs import as_cells
-from pygno.quadrature.linear import chain_links
 
 _VALUES_AT_ONCE = 1 << 20
 

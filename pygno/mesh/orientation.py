@@ -11,7 +11,7 @@ from pygno.cells.storage import Cells
 from pygno.mesh.cells import components, select_cells
 from pygno.mesh.seams import coincident
 from pygno.mesh.sides import area_vectors
-from pygno.quadrature.centers import cell_centers
+from pygno.quadrature.cells.centers import cell_centers
 
 
 class OneSided(ValueError):

@@ -13,10 +13,10 @@ from pygno.cells.elements import ELEMENTS, Element
 from pygno.cells.lattices import CORNERS, SIDES, node_numbers, on_side
 from pygno.cells.storage import Cells, blocks, split_cells
 from pygno.mesh.cells import cell_dims, in_domain, node_means, per_cell, select_cells, used_nodes
-from pygno.quadrature.cells import domain_cells, first_copies
+from pygno.quadrature.cells.linear import CHAINS, as_blocks, linear_cells, surface_triangles
+from pygno.quadrature.cells.polyhedra import polyhedron_faces
+from pygno.quadrature.cells.weights import domain_cells, first_copies
 from pygno.quadrature.inputs import as_cells
-from pygno.quadrature.linear import CHAINS, as_blocks, linear_cells, surface_triangles
-from pygno.quadrature.polyhedra import polyhedron_faces
 
 # Cells whose sides are hashed in one pass, so that their salt stays in the cache.
 _CHUNK = 1 << 13

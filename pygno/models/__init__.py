@@ -1,5 +1,6 @@
 """Whole operators, called as ``model(data)`` or ``model(data, query_pos, query_batch)``."""
 
+from pygno.models.base import Model
 from pygno.models.boundary import BoundaryNO
 from pygno.models.deeponet import DeepONet
 from pygno.models.fno import FNO, SFNO
@@ -7,6 +8,7 @@ from pygno.models.gino import GINO
 from pygno.models.gno import GNO
 from pygno.models.multiscale import MultiScaleGNO
 from pygno.models.oformer import OFormer
+from pygno.models.parts.blocks import Block
 from pygno.models.pca_net import PCANet
 from pygno.models.transformer import TransformerNO
 from pygno.models.uno import UNO
@@ -17,8 +19,10 @@ __all__ = [
     "GNO",
     "SFNO",
     "UNO",
+    "Block",
     "BoundaryNO",
     "DeepONet",
+    "Model",
     "MultiScaleGNO",
     "OFormer",
     "PCANet",

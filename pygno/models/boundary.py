@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from pygno.models.call import input_of, samples_of, sources_of
+from pygno.checks import Bounds, check_box, check_choice, check_count, check_positive
 from pygno.models.multiscale import MultiScaleGNO
-from pygno.models.pieces import GPU_POINTS, POINTS, runs_of
-from pygno.models.shape_code import ShapeCode, fit_shape_code, refit_shape_code
-from pygno.models.walls import (
+from pygno.models.parts.call import input_of, points_of, samples_of, sources_of
+from pygno.models.parts.shape_code import ShapeCode, fit_shape_code, refit_shape_code
+from pygno.models.parts.walls import (
     MODES,
     Body,
     Walls,
@@ -23,12 +23,14 @@ from pygno.models.walls import (
     walls_of,
 )
 from pygno.nn import Interpolate
+from pygno.nn.base import masked_at_zero_weight, reset_children
 from pygno.nn.field import PositionReader, perceptron
-from pygno.nn.layer import check_choice, check_positive, reset_children
+from pygno.nn.geometry import Geometry
 from pygno.ops import ranks
-from pygno.ops.geometry import Period
+from pygno.ops.chunking import runs_of
+from pygno.ops.constants import columns, constant
+from pygno.ops.graph.geometry import Period
 from pygno.ops.modulated_mlp import ModulatedMlp, modulated_mlp
-from pygno.transforms.transform import Box, check_box, check_count
 
 _CONDITION = 24  # width of the vector that stands for a whole case
 _GAIN = 3  # of the logarithm of the output's amplitude, whose inputs are small
@@ -85,7 +87,7 @@ class BoundaryNO(PositionReader):
         walls: bool = True,
         components: int = 32,
         amplify: bool = True,
-        body: Box = (0.0, 1.0),
+        body: Bounds = (0.0, 1.0),
         wall_spacing: float = 0.01,
         case_inputs: Sequence[int] = (),
         wall_inputs: Sequence[int] = (),
@@ -229,8 +231,21 @@ class BoundaryNO(PositionReader):
             return walls.corners.new_zeros(0)
         return wall_spectrum(walls, x[..., self.wall_inputs], self._body(walls.corners))
 
+    def prepare(self, pos: Tensor, quad_weight: Tensor) -> Geometry | None:
+        """The clouds and graphs of the volume encoder. With them :meth:`answer` reads no value."""
+        if self.volume is None:
+            return None
+        self.volume._prepare(geometry := _as_cloud(pos, quad_weight))
+        return geometry
+
     def answer(
-        self, x: Tensor, pos: Tensor, quad_weight: Tensor, offsets: Tensor, spectrum: Tensor
+        self,
+        x: Tensor,
+        pos: Tensor,
+        quad_weight: Tensor,
+        offsets: Tensor,
+        spectrum: Tensor,
+        geometry: Geometry | None = None,
     ) -> Tensor:
         """The learned part, for ``b`` samples of ``n`` points each. Queries have no weight.
 
@@ -238,8 +253,9 @@ class BoundaryNO(PositionReader):
             x, pos, quad_weight: ``[b, n, in_channels]``, ``[b, n, dim]`` and ``[b, n]``.
             offsets: What :func:`wall_offsets` gives for the points, ``[b, n, 1 + dim]``.
             spectrum: What :meth:`read_walls` gives for each sample.
+            geometry: What :meth:`prepare` gave for these points.
         """
-        parameters = domain_mean(x[..., self.case_inputs], quad_weight)
+        parameters = domain_mean(columns(x, self.case_inputs), quad_weight)
         case = torch.cat([self._code(spectrum), parameters], 1)
         condition = self.condition(case)
 
@@ -250,23 +266,21 @@ class BoundaryNO(PositionReader):
         if self.volume is not None:
             everywhere = parameters[:, None].expand(-1, x.shape[1], -1)
             from_wall = local[..., : 2 + self.dim]
-            values = torch.cat([x[..., self.field_inputs], everywhere, from_wall], 2)
-            batch = torch.arange(len(x), device=x.device).repeat_interleave(x.shape[1])
-            cloud = Data(values.flatten(0, 1), pos=pos.flatten(0, 1), batch=batch)
-            cloud.quad_weight = quad_weight.flatten()
-            latent = self.volume(cloud).unflatten(0, x.shape[:2])
+            values = torch.cat([columns(x, self.field_inputs), everywhere, from_wall], 2)
+            values = masked_at_zero_weight(values, quad_weight).flatten(0, 1)
+            latent = self.volume._on_points(values, geometry or _as_cloud(pos, quad_weight))
+            latent = latent.unflatten(0, x.shape[:2])
             local = torch.cat([local, latent], 2)
             if self.head is not None:
                 overall = torch.cat([condition, domain_mean(latent, quad_weight)], 1)
 
-        size = POINTS if x.is_cpu else GPU_POINTS
         layers = self._layers(case, condition)
-        runs = zip(runs_of(pos, size, 1), runs_of(local, size, 1), strict=True)
+        runs = runs_of([pos, local], 1)
         out = torch.cat([modulated_mlp(ModulatedMlp(self._query(*r), *layers)) for r in runs], 1)
         if self.head is None:
             return out
-        out[..., self.case_outputs] = self.head(overall)[:, None].to(out.dtype)
-        return out
+        numbers = self.head(overall)[:, None].to(out.dtype).expand(-1, out.shape[1], -1)
+        return out.index_copy(2, constant(self.case_outputs, out, torch.long), numbers)
 
     def _on_sample(self, data: Data, query_pos: Tensor | None) -> Tensor:
         x, pos, weight = self._values(data), data.pos, data.quad_weight
@@ -282,7 +296,7 @@ class BoundaryNO(PositionReader):
             walls, values = self._walls_and_values(data)
             offsets = wall_offsets(walls, pos, self.wall_spacing)
             spectrum = self.read_walls(walls, values)
-        out = self.answer(*(part[None] for part in (x, pos, weight, offsets, spectrum)))[0]
+        out = self.answer(x[None], pos[None], weight[None], offsets[None], spectrum[None])[0]
         return out if query_pos is None else out[len(data.pos) :]
 
     def _code(self, spectrum: Tensor) -> Tensor:
@@ -310,7 +324,7 @@ class BoundaryNO(PositionReader):
         blocks: list[Any] = [*self.blocks]
         weight, bias = _in_pairs([(b.scale, b.shift) for b in [*blocks, self.project]])
         film = nn.functional.linear(condition, weight.flatten(0, 2), bias.flatten())
-        film = film.unflatten(1, bias.shape) + film.new_tensor([[1], [0]])
+        film = film.unflatten(1, bias.shape) + constant([[1], [0]], film)
         film, (scale, shift) = film[:, :-1], film[:, -1, :, None].unbind(1)
 
         last: Any = self.project.inner
@@ -329,7 +343,7 @@ class BoundaryNO(PositionReader):
         return [film, self.lift.weight, self.lift.bias, *hidden, weight, bias]
 
     def _body(self, like: Tensor) -> Body:
-        return Body.around(self._box, like.device)
+        return Body.around(self._box, like)
 
     @property
     def _dtype(self) -> torch.dtype:
@@ -351,6 +365,11 @@ class _Zeroed(nn.Linear):
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
+
+
+def _as_cloud(pos: Tensor, quad_weight: Tensor) -> Geometry:
+    batch = torch.arange(len(pos), device=pos.device).repeat_interleave(pos.shape[1])
+    return points_of(pos.flatten(0, 1), quad_weight.flatten().double(), batch)
 
 
 def _in_pairs(pairs: list[tuple[nn.Linear, nn.Linear]]) -> list[Tensor]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from pygno.checks import Bounds, check_bounds, check_inside
 from pygno.models.one_layer import OneLayer
 from pygno.nn import (
     EncoderDecoder,
@@ -14,8 +15,7 @@ from pygno.nn import (
     SensorEncoder,
 )
 from pygno.nn.bases.boxes import counts_per_axis
-from pygno.nn.layer import Bounds, check_bounds, check_inside
-from pygno.ops.geometry import Period, check_period
+from pygno.ops.graph.geometry import Period, check_period
 from pygno.quadrature import tensor_grid
 
 

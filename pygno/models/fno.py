@@ -5,14 +5,14 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from pygno.models.blocks import Block
-from pygno.models.box import Box
-from pygno.models.folding import through_folded
-from pygno.models.geometry import Geometry
-from pygno.models.model import Model
+from pygno.checks import check_choice, check_count
+from pygno.models.base import Model
+from pygno.models.parts.blocks import Block
+from pygno.models.parts.box import Box
+from pygno.models.parts.folding import through_folded
 from pygno.nn import DiffConv, LocalConv, SphericalConv
-from pygno.nn.layer import check_choice, check_count
-from pygno.ops.geometry import Period
+from pygno.nn.geometry import Geometry
+from pygno.ops.graph.geometry import Period
 from pygno.ops.memo import Memo
 
 
@@ -80,7 +80,7 @@ class FNO(Model):
         last = partial(self._box.block, channels, self.modes)
         self._finish_at_nodes(channels, last, decoder)
 
-    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+    def operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         self._box.check(sources)
         return through_folded(self.blocks, x, sources, self._local), sources
 
@@ -120,5 +120,5 @@ class SFNO(Model):
         self.blocks = nn.ModuleList(block() for _ in range(check_count(depth, "depth")))
         self._finish_at_nodes(channels, block, decoder)
 
-    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+    def operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         return through_folded(self.blocks, x, sources), sources

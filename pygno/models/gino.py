@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from pygno.models.blocks import Block, ball_block
-from pygno.models.geometry import Geometry
-from pygno.models.model import Model, Piece
+from pygno.checks import Bounds, check_bounds, check_count, check_inside, per_axis
+from pygno.models.base import Model, Piece
+from pygno.models.parts.blocks import Block, ball_block
 from pygno.nn import GNOConv, SpectralConv
-from pygno.nn.layer import Bounds, check_bounds, check_count, check_inside, per_axis
+from pygno.nn.geometry import Geometry, grid_for
 from pygno.ops import ranks
-from pygno.ops.geometry import Period, check_radius
+from pygno.ops.graph.geometry import Period, check_radius
 
 
 class GINO(Model):
@@ -99,9 +99,7 @@ class GINO(Model):
         self.blocks = nn.ModuleList(
             Block(conv(self.modes), channels) for _ in range(check_count(depth, "depth"))
         )
-        self._finish(
-            channels, partial(ball_block, channels, dim, self.radius, hidden, period), skip
-        )
+        self.finish(channels, partial(ball_block, channels, dim, self.radius, hidden, period), skip)
 
     def forward(
         self, data: Data, query_pos: Tensor | None = None, query_batch: Tensor | None = None
@@ -116,13 +114,13 @@ class GINO(Model):
 
     def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:
         with ranks.alone():
-            grid = sources.grid(self._axes(sources.quad_weight.device), math.prod(self._steps))
-            shares = (p.points.toward(grid.pos, grid.batch).apply(self.encoder, p.x) for p in nodes)
+            grid = grid_for(sources, self._axes(sources.quad_weight.device), math.prod(self._steps))
+            shares = (p.points.toward(grid).apply(self.encoder, p.x) for p in nodes)
             encoded = reduce(torch.add, shares)
         # The mollifier's integral is about this, in up to three dimensions.
         return ranks.total(encoded) / self.radius**self.dim, grid
 
-    def _operate(self, x: Tensor, grid: Geometry) -> tuple[Tensor, Geometry]:
+    def operate(self, x: Tensor, grid: Geometry) -> tuple[Tensor, Geometry]:
         return grid.through(self.blocks, x), grid
 
     def _axes(self, device: torch.device) -> list[Tensor]:

@@ -5,11 +5,11 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from pygno.models.blocks import ball_block
-from pygno.models.geometry import Geometry
-from pygno.models.model import Model
-from pygno.nn.layer import check_count
-from pygno.ops.geometry import Period, check_radius
+from pygno.checks import check_count
+from pygno.models.base import Model
+from pygno.models.parts.blocks import ball_block
+from pygno.nn.geometry import Geometry
+from pygno.ops.graph.geometry import Period, check_radius
 
 
 class GNO(Model):
@@ -52,5 +52,5 @@ class GNO(Model):
         self.blocks = nn.ModuleList(block() for _ in range(check_count(depth, "depth")))
         self._finish_at_nodes(channels, block, decoder)
 
-    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+    def operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         return sources.through(self.blocks, x), sources

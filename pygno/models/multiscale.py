@@ -3,18 +3,19 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import cast
 
 from torch import Tensor, nn
 
-from pygno.models.blocks import Block, ball_block
-from pygno.models.box import Box
-from pygno.models.geometry import Geometry
-from pygno.models.model import Model, Piece
+from pygno.checks import check_count, check_positive
+from pygno.models.base import Model, Piece, back_to
+from pygno.models.parts.blocks import Block, ball_block
+from pygno.models.parts.box import Box
 from pygno.nn import SmoothPool
-from pygno.nn.layer import check_count, check_positive
+from pygno.nn.geometry import Geometry
 from pygno.nn.pooling import Cloud, joined_clouds
 from pygno.ops import ranks
-from pygno.ops.geometry import Period
+from pygno.ops.graph.geometry import Period
 
 # In cells. A ball then holds the next nodes along each axis and diagonal, and no others.
 REACH = 1.9
@@ -84,28 +85,41 @@ class MultiScaleGNO(Model):
         )
         self.unpool = nn.ModuleList(map(block, cells[:0:-1]))
         self.up = nn.ModuleList(map(block, cells[-2::-1]))
-        self._finish(channels, partial(block, cells[0]), skip)
+        self.finish(channels, partial(block, cells[0]), skip)
+
+    def _prepare(self, sources: Geometry) -> None:
+        """Stores in ``sources`` all the clouds and graphs that a call on them needs."""
+        self._box.check(sources)
+        fine, nothing = sources, sources.quad_weight.new_empty(0, dtype=self._dtype)
+        for level, block in enumerate(self.down):
+            x = nothing.view(len(fine.quad_weight), 0)
+            coarse = _coarser(fine, self._pool(level, x, fine))[1]
+            for points in (coarse, back_to(fine, coarse)):
+                cast(Block, block).mixer.prepare(points)
+            fine = coarse
+        cast(Block, self.bottom[0]).mixer.prepare(fine)
 
     def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:
         self._box.check(sources)
         with ranks.alone():
             clouds = [self._pool(0, piece.x, piece.points) for piece in nodes]
-        x, *cloud = joined_clouds(clouds)
-        return x, Geometry(*cloud)
+        return _coarser(sources, joined_clouds(clouds))
 
     def _pool(self, level: int, x: Tensor, points: Geometry) -> Cloud:
-        return self.pools[level](x, points.pos, points.quad_weight, points.batch)
+        return self.pools[level](x, points.pos, points.quad_weight, points.batch, geometry=points)
 
-    def _operate(self, x: Tensor, points: Geometry) -> tuple[Tensor, Geometry]:
+    def operate(self, x: Tensor, points: Geometry) -> tuple[Tensor, Geometry]:
         levels = []
         for level, block in enumerate(self.down):
             if level > 0:
-                x, *cloud = self._pool(level, x, points)
-                points = Geometry(*cloud)
+                x, points = _coarser(points, self._pool(level, x, points))
             x = block(x, points)
             levels.append((x, points))
         x = points.through(self.bottom, x)
         for unpool, block, (kept, finer) in zip(self.unpool, self.up, levels[-2::-1], strict=True):
-            x = block(unpool(kept, points.toward(finer.pos, finer.batch), source=x), finer)
-            points = finer
+            x, points = block(unpool(kept, back_to(finer, points), source=x), finer), finer
         return x, points
+
+
+def _coarser(fine: Geometry, cloud: Cloud) -> tuple[Tensor, Geometry]:
+    return cloud.x, fine.shared("coarser points", lambda: Geometry(*cloud[1:]))

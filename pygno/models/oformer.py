@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from pygno.models.blocks import Block
-from pygno.models.box import Box
-from pygno.models.folding import through_folded
-from pygno.models.geometry import Geometry
-from pygno.models.model import Model
+from pygno.checks import check_count, check_divisor
+from pygno.models.base import Model
+from pygno.models.parts.blocks import Block
+from pygno.models.parts.box import Box
+from pygno.models.parts.folding import through_folded
 from pygno.nn import LinearAttention, RotaryEncoding
-from pygno.nn.layer import check_count, check_divisor
-from pygno.ops.geometry import Period
+from pygno.nn.geometry import Geometry
+from pygno.ops.graph.geometry import Period
 
 
 class OFormer(Model):
@@ -58,6 +58,6 @@ class OFormer(Model):
         self.blocks = nn.ModuleList(block(modes) for _ in range(check_count(depth, "depth")))
         self._finish_at_nodes(channels, block, decoder)
 
-    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+    def operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         self._box.check(sources)
         return through_folded(self.blocks, x, sources), sources

@@ -3,11 +3,12 @@
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from pygno.models.call import input_of, sources_of
-from pygno.models.folding import folded
+from pygno.models.parts.call import input_of, sources_of
+from pygno.models.parts.folding import folded
 from pygno.nn import (
     EncoderDecoder,
 )
+from pygno.nn.geometry import query_points
 
 
 class OneLayer(nn.Module):
@@ -31,5 +32,5 @@ class OneLayer(nn.Module):
         if query_pos is None:
             x, points = folded(x, points)
         else:
-            points = points.toward(query_pos, query_batch)
+            points = points.toward(query_points(query_pos, query_batch))
         return points.apply(self.layer, x).flatten(0, -2)

@@ -7,6 +7,7 @@ from typing import Self
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pygno.checks import check_count
 from pygno.models.one_layer import OneLayer
 from pygno.nn import (
     EncoderDecoder,
@@ -15,7 +16,6 @@ from pygno.nn import (
     PCABasis,
 )
 from pygno.nn.bases.pca import each_sample
-from pygno.nn.layer import check_count
 
 
 class PCANet(OneLayer):

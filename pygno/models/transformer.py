@@ -7,12 +7,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from pygno import nn as layers
-from pygno.models.blocks import Block
-from pygno.models.geometry import Geometry
-from pygno.models.model import Model
-from pygno.nn.layer import check_choice, check_count
-from pygno.nn.linear_attention import FORMS
-from pygno.ops.geometry import Period
+from pygno.checks import check_choice, check_count
+from pygno.models.base import Model
+from pygno.models.parts.blocks import Block
+from pygno.nn.attention.linear import FORMS
+from pygno.nn.geometry import Geometry
+from pygno.ops.graph.geometry import Period
 
 Mixer = str | Callable[[int, int], nn.Module]
 """The name of a layer, or a function from ``(channels, heads)`` to a new one."""
@@ -84,9 +84,9 @@ class TransformerNO(Model):
             is_codomain = isinstance(self.blocks[0].mixer, layers.CodomainAttention)
             decoder = "galerkin" if is_codomain else mixer
         last = None if decoder is False else partial(block, decoder, "decoder")
-        self._finish(channels, last, skip=last is None)
+        self.finish(channels, last, skip=last is None)
 
-    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+    def operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         return sources.through(self.blocks, x), sources
 
 

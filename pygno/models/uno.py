@@ -8,12 +8,12 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from pygno.models.box import Box
-from pygno.models.folding import folded
-from pygno.models.geometry import Geometry
-from pygno.models.model import Model
-from pygno.nn.layer import check_count
-from pygno.ops.geometry import Period
+from pygno.checks import check_count
+from pygno.models.base import Model
+from pygno.models.parts.box import Box
+from pygno.models.parts.folding import folded
+from pygno.nn.geometry import Geometry, grid_for
+from pygno.ops.graph.geometry import Period
 
 
 class UNO(Model):
@@ -62,7 +62,7 @@ class UNO(Model):
         last = partial(box.block, channels, self.modes)
         self._finish_at_nodes(channels, last, decoder)
 
-    def _operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
+    def operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
         self._box.check(sources)
         return self._level(0, *folded(x, sources)).flatten(0, -2), sources
 
@@ -70,9 +70,9 @@ class UNO(Model):
         if level == len(self._shapes):
             return points.through(self.bottom, x)
         x, grid = self.down[level](x, points), self._grid(self._shapes[level], points, x.device)
-        coarse = points.toward(grid.pos, grid.batch).apply(self.pools[level], x)
+        coarse = points.toward(grid).apply(self.pools[level], x)
         coarse = self._level(level + 1, coarse, grid)
-        x = x + grid.toward(points.pos, points.batch).apply(self.unpools[level], coarse)
+        x = x + grid.toward(points).apply(self.unpools[level], coarse)
         return self.up[level](x, points)
 
     def _grid(self, shape: list[int], points: Geometry, device: torch.device) -> Geometry:
@@ -81,4 +81,4 @@ class UNO(Model):
             torch.arange(n, dtype=torch.float64, device=device) * (length / n)
             for n, length in zip(shape, self._box.lengths, strict=True)
         ]
-        return points.grid(axes, math.prod(self._box.lengths) / math.prod(shape))
+        return grid_for(points, axes, math.prod(self._box.lengths) / math.prod(shape))

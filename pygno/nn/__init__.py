@@ -1,6 +1,13 @@
 """Layers that converge as the mesh is refined. All are called in the same way."""
 
-from pygno.nn.attention import Attention
+from pygno.nn.attention.codomain import CodomainAttention
+from pygno.nn.attention.linear import LinearAttention
+from pygno.nn.attention.local import LocalAttention
+from pygno.nn.attention.patch import PatchAttention
+from pygno.nn.attention.slice import SliceAttention
+from pygno.nn.attention.softmax import Attention
+from pygno.nn.ball import BallLayer
+from pygno.nn.base import Layer
 from pygno.nn.bases.basis import Basis
 from pygno.nn.bases.boxes import FourierBasis, PolynomialBasis
 from pygno.nn.bases.laplace import LaplaceBasis
@@ -8,35 +15,32 @@ from pygno.nn.bases.learned import LearnedBasis
 from pygno.nn.bases.pca import PCABasis
 from pygno.nn.bases.sphere import SphericalBasis
 from pygno.nn.bases.wavelets import WaveletBasis
-from pygno.nn.basis_conv import BasisConv, SphericalConv, WaveletConv
-from pygno.nn.codomain_attention import CodomainAttention
-from pygno.nn.decoders import LinearDecoder, NomadDecoder
-from pygno.nn.encoder_decoder import EncoderDecoder, LowRankConv, NomadConv
-from pygno.nn.encoders import InnerProductEncoder, LeastSquaresEncoder, SensorEncoder
+from pygno.nn.conv.gno import GNOConv
+from pygno.nn.conv.local import LocalConv
+from pygno.nn.conv.stencil import DiffConv, Interpolate
 from pygno.nn.encodings import (
     PeriodicEncoding,
     RandomFourierEncoding,
     RotaryEncoding,
     SinusoidalEncoding,
 )
-from pygno.nn.gno_conv import GNOConv
-from pygno.nn.grid_network import GridNetwork
-from pygno.nn.laplace_conv import LaplaceConv
-from pygno.nn.linear_attention import LinearAttention
-from pygno.nn.local_attention import LocalAttention
-from pygno.nn.local_conv import LocalConv
+from pygno.nn.geometry import Geometry
 from pygno.nn.mollifier import Mollifier
 from pygno.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
-from pygno.nn.patch_attention import PatchAttention
 from pygno.nn.pooling import KernelAverage, Pool, SmoothPool
 from pygno.nn.radii import MultiRadius, VaryingRadius
-from pygno.nn.slice_attention import SliceAttention
-from pygno.nn.spectral_conv import SpectralConv
-from pygno.nn.stencil_layers import DiffConv, Interpolate
+from pygno.nn.spectral.basis_conv import BasisConv, SphericalConv, WaveletConv
+from pygno.nn.spectral.decoders import LinearDecoder, NomadDecoder
+from pygno.nn.spectral.encoder_decoder import EncoderDecoder, LowRankConv, NomadConv
+from pygno.nn.spectral.encoders import InnerProductEncoder, LeastSquaresEncoder, SensorEncoder
+from pygno.nn.spectral.fourier import SpectralConv
+from pygno.nn.spectral.grid_network import GridNetwork
+from pygno.nn.spectral.laplace import LaplaceConv
 from pygno.nn.thinning import thin_sources
 
 __all__ = [
     "Attention",
+    "BallLayer",
     "Basis",
     "BasisConv",
     "BatchNorm",
@@ -45,6 +49,7 @@ __all__ = [
     "EncoderDecoder",
     "FourierBasis",
     "GNOConv",
+    "Geometry",
     "GridNetwork",
     "GroupNorm",
     "InnerProductEncoder",
@@ -53,6 +58,7 @@ __all__ = [
     "KernelAverage",
     "LaplaceBasis",
     "LaplaceConv",
+    "Layer",
     "LayerNorm",
     "LearnedBasis",
     "LeastSquaresEncoder",

@@ -1,43 +1,104 @@
 """What the layers that integrate over a ball share."""
 
-import operator
+import math
 import warnings
+from functools import partial
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from pygno.nn.layer import Layer, check_count, check_weights, without_voids
+from pygno.checks import check_count, check_weights
+from pygno.nn.base import Layer, masked_at_zero_weight
+from pygno.nn.geometry import Geometry, geometry_of
 from pygno.nn.mollifier import Mollifier, MollifierLike, as_mollifier
 from pygno.nn.neighborhoods import Neighborhoods, Thinning
 from pygno.ops import ranks
-from pygno.ops.derivatives import requested_order
-from pygno.ops.geometry import Period, Points, check_period, check_radius, make_balls
-from pygno.ops.integral import Quadrature
-from pygno.ops.stream import Rows
+from pygno.ops.backends.choice import backend_for
+from pygno.ops.backends.tracing import is_eager
+from pygno.ops.graph.geometry import Period, Points, check_period, check_radius, make_balls
+from pygno.ops.graph.search import MAX_EDGES, radius_graph
+from pygno.ops.graph.stream import Rows
+from pygno.ops.integral.derivatives import requested_order
+from pygno.ops.integral.reference import Quadrature, edge_integral
+
+_GUESSED_WIDTH = 256  # of the hidden values that an integrand computes for an edge
 
 
 class BallLayer(Layer):
-    """A layer whose output at a query is an integral over the ball around it."""
+    r"""The base class of layers whose output at a query is an integral over the ball around it.
 
-    normalize = True
-    _reads_queries = False
+    .. math::
+        g(y_j) = \sum_{|x_i - y_j| \le r} c_{ij} \,
+        h\big(\tfrac{x_i - y_j}{r}, f(x_i), f(y_j)\big), \qquad
+        c_{ij} = \Delta_i \, \varphi\big(\tfrac{|x_i - y_j|}{r}\big)
+
+    A subclass defines :math:`h` in :meth:`integrand`. It inherits the search, batches, separate
+    queries, periods and bounded memory, and works with :class:`MultiRadius`,
+    :class:`VaryingRadius` and :func:`thin_sources`.
+
+    Args:
+        in_channels, out_channels: Of :math:`f` and of :math:`g`.
+        dim, radius, mollifier, normalize, period, max_edges: As in :class:`GNOConv`.
+
+    Attributes:
+        reads_queries: Set it to True in a subclass whose integrand reads :math:`f(y_j)`.
+    """
+
+    takes_pairs = True
+    reads_queries = False
     _thinning: Thinning | None = None
 
-    def _set_ball(
+    def __init__(
         self,
+        in_channels: int,
+        out_channels: int,
         dim: int,
         radius: float | None,
-        mollifier: MollifierLike,
-        period: Period,
-        max_edges: int,
+        *,
+        mollifier: MollifierLike = None,
+        normalize: bool = True,
+        period: Period = None,
+        max_edges: int = MAX_EDGES,
     ) -> None:
+        super().__init__(in_channels, out_channels)
+        self.normalize = normalize
         self.dim, self.max_edges = check_count(dim, "dim"), max_edges
         self.radius = None if radius is None else check_radius(radius)
         periods = check_period(period, self.dim, self.radius)
-        self.period = periods and tuple(length or None for length in periods)
+        self.period = tuple(length or None for length in periods) if periods else None
         profile = as_mollifier(mollifier)
         self.mollifier = mollifier if isinstance(mollifier, str) else profile
         if mollifier is not None and radius is None:
             raise ValueError("a mollifier needs a radius. Give one, or pass mollifier=None.")
+
+    def integrand(self, offset: Tensor, x_source: Tensor, x_query: Tensor | None) -> Tensor:
+        """:math:`h` on some of the edges. It must treat each edge by itself.
+
+        Args:
+            offset: From the query to the source, over the radius, ``[E, dim]``.
+            x_source: The function at each edge's source, ``[..., E, in_channels]``.
+            x_query: The same at its query if the class sets ``reads_queries``, and otherwise None.
+
+        Returns:
+            ``[..., E, out_channels]``.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define integrand.")
+
+    def prepare(self, geometry: Geometry) -> dict[str, Any]:
+        """Searches once for all layers with these balls.
+
+        A ``forward`` without the keyword ``geometry`` is given the ``edge_index``.
+        """
+        if not is_eager(geometry.quad_weight):
+            return super().prepare(geometry)
+        if self._takes_geometry:
+            self._neighborhoods(geometry)
+        elif (radius := self.radius) is not None and self._takes_edges():
+            options: dict[str, Any] = {"period": self.period, "max_edges": self.max_edges}
+            search = partial(radius_graph, geometry.pos, radius, geometry.batch, **options)
+            return {"edge_index": geometry.shared(("edges", radius, self.period), search)}
+        return super().prepare(geometry)
 
     def forward(
         self,
@@ -46,6 +107,8 @@ class BallLayer(Layer):
         quad_weight: Tensor,
         batch: Points | None = None,
         edge_index: Tensor | None = None,
+        *,
+        geometry: Geometry | None = None,
     ) -> Tensor:
         """Integrate ``x`` over the ball around each query.
 
@@ -58,8 +121,9 @@ class BallLayer(Layer):
             edge_index: Any edges, within the samples, that include all pairs within the radius.
                 Without it the layer searches for them, and without gradients it holds only a
                 block of them at a time. A layer without a radius ignores it.
+            geometry: As from :meth:`prepare`.
         """
-        near = self._neighborhoods(pos, quad_weight, batch, edge_index)
+        near = self._neighborhoods(geometry_of(pos, quad_weight, batch, geometry), edge_index)
         source, query = self._read(x, near)
         out = None
         for rows in near.rows:
@@ -75,38 +139,46 @@ class BallLayer(Layer):
 
     def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
         """``query_x`` is None unless the layer reads it, and may be ``x`` itself."""
-        raise NotImplementedError
+        # The backward pass calls the integrand again, perhaps after functional_call has ended.
+        module = _Integrand(self)
+        state = dict(module.named_parameters()) | dict(module.named_buffers())
+        leading, backend = x.shape[:-2], backend_for(x)
 
-    def _neighborhoods(
-        self,
-        pos: Points,
-        quad_weight: Tensor,
-        batch: Points | None,
-        known: Tensor | Neighborhoods | None = None,
-    ) -> Neighborhoods:
-        """A model passes what one layer found to the others, in the place of ``edge_index``."""
-        if isinstance(known, Neighborhoods):
-            if all(map(operator.is_, known.arguments, (pos, quad_weight, batch))):
-                return known
-            known = None
-        radius = None if self.radius is None else check_radius(self.radius)
-        balls = make_balls(pos, radius, self.period)
-        if balls.source_pos.shape[1] != self.dim:
-            raise ValueError(
-                f"pos has {balls.source_pos.shape[1]} columns, but the layer has dim={self.dim}."
-            )
-        quad_weight = check_weights(quad_weight, balls.source_pos)
-        return Neighborhoods(balls, quad_weight, batch, known, self._thinning, self.max_edges)
+        def values(offset: Tensor, source: Tensor, query: Tensor) -> Tensor:
+            at_query = None if query_x is None else query_x.index_select(-2, query)
+            arguments = offset.to(x.dtype), x.index_select(-2, source), at_query
+            h = torch.func.functional_call(module, state, arguments)
+            shape = [*leading, len(source), self.out_channels]
+            if not isinstance(h, Tensor) or list(h.shape) != shape:
+                found = list(h.shape) if isinstance(h, Tensor) else type(h).__name__
+                raise ValueError(f"integrand must give {shape}, a row for each edge, not {found}.")
+            return h.movedim(-2, 0).reshape(len(source), math.prod(leading), self.out_channels)
+
+        f = x.movedim(-2, 0).reshape(x.shape[-2], math.prod(leading), self.in_channels)
+        out = edge_integral(values, f, quadrature, backend, _GUESSED_WIDTH, random=True)
+        return out.movedim(0, 1).reshape(*leading, len(out), self.out_channels)
+
+    def _neighborhoods(self, geometry: Geometry, edge_index: Tensor | None = None) -> Neighborhoods:
+        def find() -> Neighborhoods:
+            radius = None if self.radius is None else check_radius(self.radius)
+            balls = make_balls(geometry.pos, radius, self.period)
+            if (dim := balls.source_pos.shape[1]) != self.dim:
+                raise ValueError(f"pos has {dim} columns, but the layer has dim={self.dim}.")
+            weight, batch = check_weights(geometry.quad_weight, balls.source_pos), geometry.batch
+            return Neighborhoods(balls, weight, batch, edge_index, self._thinning, self.max_edges)
+
+        key = "balls", self.dim, self.radius, self.period, self._thinning
+        return geometry.shared(key, find) if edge_index is None else find()
 
     def _takes_edges(self) -> bool:
         """Whether its sources are the given points, so that their edges mean anything to it."""
         return self._thinning is None and not ranks.is_split()
 
     def _read(self, x: Points, near: Neighborhoods) -> tuple[Tensor, Tensor | None]:
-        if self._reads_queries:
+        if self.reads_queries:
             source, query = self._values(x, near.balls, near.given_weight)
             return near.values(source), query
-        source = without_voids(self._source_values(x, near.balls), near.given_weight)
+        source = masked_at_zero_weight(self._source_values(x, near.balls), near.given_weight)
         return near.values(source), None
 
     def _quadrature(self, near: Neighborhoods, rows: Rows) -> Quadrature:
@@ -115,6 +187,10 @@ class BallLayer(Layer):
             self._check_smoothness(profile, requested_order(rows.balls.query_pos))
         key = None if profile is None else profile._key
         return Quadrature(rows.graph, rows.balls, near.quad_weight, key, self.normalize)
+
+    def extra_repr(self) -> str:
+        sizes = f"{self.in_channels}, {self.out_channels}, dim={self.dim}, radius={self.radius}"
+        return f"{sizes}, {self._ball_repr()}"
 
     def _ball_repr(self) -> str:
         thinned = f", thinned={tuple(self._thinning)}" if self._thinning else ""
@@ -141,3 +217,12 @@ class BallLayer(Layer):
                 f"ball. {better}",
                 stacklevel=1,
             )
+
+
+class _Integrand(torch.nn.Module):
+    def __init__(self, layer: BallLayer) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, offset: Tensor, x_source: Tensor, x_query: Tensor | None) -> Tensor:
+        return self.layer.integrand(offset, x_source, x_query)

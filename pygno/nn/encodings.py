@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pygno.nn.layer import WideBuffers, check_count, check_dim, check_positive, per_axis
-from pygno.ops.backend import accumulation_dtype, floating_dtype
-from pygno.ops.geometry import Period, check_period
+from pygno.checks import check_count, check_dim, check_positive, per_axis
+from pygno.nn.base import WideBuffers
+from pygno.ops.dtypes import accumulation_dtype, floating_dtype
+from pygno.ops.graph.geometry import Period, check_period
 
 
 class Waves(nn.Module):

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pygno.checks import check_count, check_dim
+from pygno.nn.conv.kernels import Coordinates
 from pygno.nn.encodings import SinusoidalEncoding
-from pygno.nn.kernels import Coordinates
-from pygno.nn.layer import check_count, check_dim
-from pygno.ops.geometry import Period, check_period
+from pygno.ops.graph.geometry import Period, check_period
 
 
 class PositionReader(nn.Module):

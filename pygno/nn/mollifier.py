@@ -7,9 +7,9 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-from pygno.nn.layer import check_choice
-from pygno.ops.backend import floating_dtype
-from pygno.ops.mollifiers import DEGREE, MOLLIFIERS, PIECES, key_of, mollify
+from pygno.checks import check_choice
+from pygno.ops.dtypes import floating_dtype
+from pygno.ops.integral.mollifiers import DEGREE, MOLLIFIERS, PIECES, key_of, mollify
 
 Profile = Callable[[Tensor], Tensor]
 _TOLERANCE = 1e-6  # of the table, relative to the largest value

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from pygno.ops import ranks
-from pygno.ops.geometry import Balls, Points, split_batch
-from pygno.ops.given_graph import given_graph
-from pygno.ops.halo import Halo
-from pygno.ops.stream import Rows, find_rows
+from pygno.ops.graph.geometry import Balls, Points, split_batch
+from pygno.ops.graph.given import given_graph
+from pygno.ops.graph.halo import Halo
+from pygno.ops.graph.stream import Rows, find_rows
 from pygno.quadrature.coarsening import Coarsening, checked_batch, lattice_cell, merge
 
 
@@ -36,11 +36,9 @@ class Neighborhoods:
     Attributes:
         balls, given_weight: As the layer was called.
         quad_weight: Of the sources that are integrated over.
-        arguments: Set by whoever shares it: the very ``pos``, weights and batch that it is for.
         rows: The queries in one block or several, each with its graph to those sources.
     """
 
-    arguments: tuple[object, ...] = (None,) * 3
     rows: Iterable[Rows]
 
     def __init__(

@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pygno.nn.layer import GlobalLayer, WideBuffers, check_divisor, check_positive
+from pygno.checks import check_divisor, check_positive
+from pygno.nn.base import GlobalLayer, WideBuffers
 from pygno.ops import ranks
-from pygno.ops.backend import accumulation_dtype
-from pygno.ops.geometry import Balls, Points
+from pygno.ops.dtypes import accumulation_dtype
+from pygno.ops.graph.geometry import Balls, Points
 from pygno.ops.samples import Samples, has_weight
 
 EPS = 1e-5
@@ -29,7 +30,7 @@ class Norm(GlobalLayer):
             nn.init.ones_(self.weight)
             nn.init.zeros_(self.bias)
 
-    def _answer(self, x: Points, balls: Balls, samples: Samples) -> Tensor:
+    def _evaluate(self, x: Points, balls: Balls, samples: Samples) -> Tensor:
         source, query = self._values(x, balls, samples.quad_weight)
         out = self._standardize(query, source, samples)
         if self.weight is not None and self.bias is not None:

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from pygno.checks import check_positive, per_axis
 from pygno.nn.ball import BallLayer
-from pygno.nn.layer import check_positive, per_axis
+from pygno.nn.geometry import Geometry, geometry_of
 from pygno.nn.mollifier import MollifierLike
 from pygno.ops import ranks
-from pygno.ops.backend import accumulation_dtype, floating_dtype
-from pygno.ops.bases import Isotropic
-from pygno.ops.basis_integral import basis_matrices
-from pygno.ops.geometry import Period, check_period, check_radius
-from pygno.ops.integral import Quadrature
-from pygno.ops.search import MAX_EDGES
+from pygno.ops.dtypes import accumulation_dtype, floating_dtype
+from pygno.ops.graph.geometry import Period, check_period, check_radius
+from pygno.ops.graph.search import MAX_EDGES
+from pygno.ops.integral.bases import Isotropic
+from pygno.ops.integral.basis_matrices import basis_matrices
+from pygno.ops.integral.reference import Quadrature
 from pygno.quadrature.coarsening import coarsen, merge, spread
 
 
@@ -45,8 +46,10 @@ class KernelAverage(BallLayer):
         period: Period = None,
         max_edges: int = MAX_EDGES,
     ) -> None:
-        super().__init__(channels, channels)
-        self._set_ball(dim, check_radius(radius), mollifier, period, max_edges)
+        radius = check_radius(radius)
+        super().__init__(
+            channels, channels, dim, radius, mollifier=mollifier, period=period, max_edges=max_edges
+        )
 
     def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
         matrix = basis_matrices(Isotropic(self.dim, 0), quadrature, accumulation_dtype(x))
@@ -86,7 +89,13 @@ class Pool(nn.Module):
         self.size, self.period = size, period
 
     def forward(
-        self, x: Tensor, pos: Tensor, quad_weight: Tensor, batch: Tensor | None = None
+        self,
+        x: Tensor,
+        pos: Tensor,
+        quad_weight: Tensor,
+        batch: Tensor | None = None,
+        *,
+        geometry: Geometry | None = None,
     ) -> Cloud:
         """The coarse ``(x, pos, quad_weight, batch)``, for ``x`` of the shape ``[..., n, c]``."""
         if not isinstance(pos, Tensor):
@@ -95,11 +104,11 @@ class Pool(nn.Module):
             raise ValueError(
                 f"x must be a tensor [..., {len(pos)}, channels], a row for each point."
             )
-        return self._pool(x, pos, quad_weight, batch)
+        return self._pool(x, geometry_of(pos, quad_weight, batch, geometry))
 
-    def _pool(self, x: Tensor, pos: Tensor, quad_weight: Tensor, batch: Tensor | None) -> Cloud:
+    def _pool(self, x: Tensor, points: Any) -> Cloud:
         ranks.refuse("Pool", "Use SmoothPool.")
-        coarse = coarsen(pos, quad_weight, self.size, batch)
+        coarse = coarsen(points.pos, points.quad_weight, self.size, points.batch)
         return Cloud(coarse.mean(x), coarse.pos, coarse.quad_weight, coarse.batch)
 
     def unpool(self, x: Tensor, coarse: Cloud, pos: Tensor, batch: Tensor | None = None) -> Tensor:
@@ -135,10 +144,13 @@ class SmoothPool(Pool):
             the side becomes the nearest that divides the period.
     """
 
-    def _pool(self, x: Tensor, pos: Tensor, quad_weight: Tensor, batch: Tensor | None) -> Cloud:
-        dim = pos.shape[-1]
+    def _pool(self, x: Tensor, points: Any) -> Cloud:
+        dim, dtype = points.pos.shape[-1], accumulation_dtype(x)
         size, period = per_axis(self.size, dim, "size"), check_period(self.period, dim, None)
-        *nodes, means = spread(pos, quad_weight, size, batch, period, accumulation_dtype(x))
+        *nodes, means = points.shared(
+            ("spread", *size, *(period or ()), dtype),
+            lambda: spread(points.pos, points.quad_weight, size, points.batch, period, dtype),
+        )
         cloud = Cloud((means @ x)[:, 0].movedim(0, -2).to(floating_dtype(x)), *nodes)
         return Cloud(*map(ranks.own_share, joined_clouds([cloud]), _POINT_DIMS))
 

@@ -7,11 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pygno.checks import check_dim, check_positive, check_weights
 from pygno.nn.ball import BallLayer
-from pygno.nn.layer import Layer, check_dim, check_positive, check_weights
+from pygno.nn.base import Layer
 from pygno.ops import ranks
-from pygno.ops.geometry import Points, check_period, check_radius, make_balls, split, split_batch
-from pygno.ops.graph import check_edge_index
+from pygno.ops.graph.csr import check_edge_index
+from pygno.ops.graph.geometry import (
+    Points,
+    check_period,
+    check_radius,
+    make_balls,
+    split,
+    split_batch,
+)
 
 RadiusFunction = Callable[[Tensor], Tensor]
 
@@ -31,8 +39,7 @@ class VaryingRadius(Layer):
     the ladder that enclose :math:`r(y)`. Each rung runs only at the queries that need it.
 
     Args:
-        layer: A :class:`GNOConv`, :class:`LocalAttention` or :class:`LocalConv`. All rungs share
-            its parameters.
+        layer: A :class:`BallLayer`, such as a :class:`GNOConv`. All rungs share its parameters.
         radius: From the queries ``[m, dim]`` to their radii ``[m]``. It must be a function of
             position alone, such as one of the distance to a wall. One that reads the cell size
             shrinks under refinement, and the layer then has no limit but a pointwise one.
@@ -42,6 +49,8 @@ class VaryingRadius(Layer):
     Shapes:
         Those of ``layer``.
     """
+
+    takes_pairs = True
 
     def __init__(self, layer: BallLayer, radius: RadiusFunction, *, ratio: float = 2.0) -> None:
         super().__init__(_check_layer(layer).in_channels, layer.out_channels)
@@ -137,13 +146,14 @@ class MultiRadius(Layer):
     :math:`L_r` is the layer with the radius :math:`r`, and each :math:`A_k` is a matrix.
 
     Args:
-        layer: A :class:`GNOConv`, :class:`LocalAttention` or :class:`LocalConv`. All radii share
-            its parameters.
+        layer: A :class:`BallLayer`, such as a :class:`GNOConv`. All radii share its parameters.
         radii: Each is a number, or a function of the query as in :class:`VaryingRadius`.
 
     Shapes:
         Those of ``layer``.
     """
+
+    takes_pairs = True
 
     def __init__(self, layer: BallLayer, radii: Iterable[float | RadiusFunction]) -> None:
         super().__init__(_check_layer(layer).in_channels, layer.out_channels)
@@ -181,7 +191,7 @@ class MultiRadius(Layer):
 def _check_layer(layer: Any) -> BallLayer:
     if not isinstance(layer, BallLayer) or layer.radius is None:
         raise TypeError(
-            "layer must integrate over a ball: pass a GNOConv, LocalAttention or LocalConv "
+            "layer must integrate over a ball: pass a BallLayer, such as a GNOConv, "
             f"that has a radius, not {layer!r}."
         )
     return layer

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from torch import nn
 
+from pygno.checks import check_choice, check_positive
 from pygno.nn.ball import BallLayer
-from pygno.nn.layer import check_choice, check_positive
 from pygno.nn.neighborhoods import Thinning
 
 Operator = TypeVar("Operator", bound=nn.Module)

@@ -1,10 +1,10 @@
 """Tensor functions: the radius search, and reductions over the rows of a CSR graph."""
 
-from pygno.ops.backend import use_backend
-from pygno.ops.geometry import edge_offsets
-from pygno.ops.graph import to_csr
-from pygno.ops.search import radius_graph
-from pygno.ops.segment import (
+from pygno.ops.backends.choice import use_backend
+from pygno.ops.graph.csr import to_csr
+from pygno.ops.graph.geometry import edge_offsets
+from pygno.ops.graph.search import radius_graph
+from pygno.ops.graph.segment import (
     aggregate,
     segment_expand,
     segment_mean,

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pygno.ops.samples import can_read
+from pygno.ops.backends.tracing import is_eager
 
 Result = TypeVar("Result")
 _KEPT = 2  # one for the sources and one for the queries
@@ -20,7 +20,7 @@ class Memo:
 
     def __call__(self, origin: Sequence[Any], compute: Callable[[], Result]) -> Result:
         """``compute()``, which must depend on nothing but ``origin``."""
-        if any(x.requires_grad or not can_read(x) for x in origin if isinstance(x, Tensor)):
+        if any(x.requires_grad or not is_eager(x) for x in origin if isinstance(x, Tensor)):
             return compute()
         for stored, result in self._entries:
             if len(stored) == len(origin) and all(map(is_same, origin, stored)):

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import gelu, layer_norm, linear
 
-from pygno.ops import native
-from pygno.ops.backend import backend_for
-from pygno.ops.gradients import add_parts, reference_gradients
-from pygno.ops.samples import can_read
+from pygno.ops.backends import native
+from pygno.ops.backends.choice import backend_for
+from pygno.ops.backends.gradients import add_parts, reference_gradients
+from pygno.ops.backends.tracing import is_eager
 
 _GRAIN = 256  # points that repay a thread for its own copy of the weights
 
@@ -29,7 +29,7 @@ class ModulatedMlp(NamedTuple):
 
 def modulated_mlp(mlp: ModulatedMlp) -> Tensor:
     """The output, ``[b, n, outputs]``. On the CPU it is one kernel, which keeps no hidden value."""
-    is_plain = can_read(mlp.x) and not torch.is_autocast_enabled("cpu")
+    is_plain = is_eager(mlp.x) and not torch.is_autocast_enabled("cpu")
     is_native = is_plain and mlp.x.is_cpu and backend_for(mlp.x) == "native"
     has_kernel = is_native and not native.runs_gpu_kernels(mlp.x.device)
     if has_kernel and mlp.x.dtype in (torch.float32, torch.float64):
@@ -58,7 +58,7 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
         mlp = ModulatedMlp(*ctx.saved_tensors)
-        if torch.is_grad_enabled() or not can_read(grad):
+        if torch.is_grad_enabled() or not is_eager(grad):
             return tuple(reference_gradients(_reference, mlp, grad, ctx.needs_input_grad))
         grad_x = torch.empty_like(mlp.x)
         sums = [part.new_zeros(_parts(mlp), *part.shape) for part in mlp[1:]]

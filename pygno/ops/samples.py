@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from pygno.ops import ranks
-from pygno.ops.backend import accumulation_dtype, is_transformed
-from pygno.ops.geometry import Balls, Points, split_batch
+from pygno.ops.backends.tracing import is_eager
+from pygno.ops.dtypes import accumulation_dtype
+from pygno.ops.graph.geometry import Balls, Points, split_batch
 
 # Above this many points a sample pays for a call of its own, and is never padded.
 _LARGE = 2048
@@ -21,7 +22,7 @@ class Side(NamedTuple):
 
     shapes: list[tuple[int, int]]
     slot: Tensor | None  # of each point in the concatenated stacks; None if it is its own number
-    order: list[int] | None = None  # the samples as they are stacked; None for a single stack
+    order: Tensor | None = None  # the samples as they are stacked; None for a single stack
 
     def stack(self, x: Tensor) -> list[Tensor]:
         """From ``[..., n, c]`` to stacks ``[..., samples, points, c]``, padded with zeros."""
@@ -59,7 +60,7 @@ class Samples:
         self._queries_are_sources = balls.query_pos is balls.source_pos and (
             batch is None or isinstance(batch, Tensor)
         )
-        self._may_have_voids = not can_read(quad_weight) or least_weight(quad_weight) == 0
+        self._may_have_zero_weights = not is_eager(quad_weight) or least_weight(quad_weight) == 0
         self._sides: tuple[Side, Side] | None = None
         weight = quad_weight.masked_fill(quad_weight == 0, 0)
         total = ranks.total(weight.new_zeros(self.count).index_add(0, self.source, weight))
@@ -68,7 +69,7 @@ class Samples:
     def present(self, x: Tensor) -> Tensor:
         """The sources' values ``[..., n, c]`` as they are summed: zero where there is no weight."""
         x = x.to(accumulation_dtype(x))
-        return x.masked_fill(self.share == 0, 0) if self._may_have_voids else x
+        return x.masked_fill(self.share == 0, 0) if self._may_have_zero_weights else x
 
     def map(
         self, formula: Callable[..., Tensor], queries: Sequence[Tensor], sources: Sequence[Tensor]
@@ -79,9 +80,9 @@ class Samples:
         for each ``[..., points, c]`` and returns such a stack for the queries. Padding is a source
         of weight zero, so a quadrature need not know of it. No stack is without points.
         """
-        source_side, query_side = self._sides or self._arrange()
+        source_side, query_side = self.sides()
         stacks = [query_side.stack(x.to(accumulation_dtype(x))) for x in queries]
-        is_reusable = self._queries_are_sources and not self._may_have_voids
+        is_reusable = self._queries_are_sources and not self._may_have_zero_weights
         for x in sources:
             is_known = is_reusable and x is queries[0]
             stacks.append(stacks[0] if is_known else source_side.stack(self.present(x)))
@@ -92,24 +93,26 @@ class Samples:
 
     def reduce(self, formula: Callable[..., Tensor], sources: Sequence[Tensor]) -> Tensor:
         """As :meth:`map`, for a ``formula(*sources)`` that gives a matrix for each sample."""
-        side = (self._sides or self._arrange())[0]
+        side = self.sides()[0]
         stacks = [side.stack(self.present(x)) for x in sources]
         with torch.autocast(self.share.device.type, enabled=False):
             out = torch.cat([formula(*stack) for stack in zip(*stacks, strict=True)], -3)
         if side.order is None:
             return out
-        return out[..., sorted(range(self.count), key=side.order.__getitem__), :, :]
+        return out.index_select(-3, side.order.argsort())
 
     def expand(self, formula: Callable[..., Tensor], matrices: Tensor, query: Tensor) -> Tensor:
         """From ``[..., count, k, c]`` to the queries, by ``formula(matrices, query)`` on stacks."""
-        side = (self._sides or self._arrange())[1]
+        side = self.sides()[1]
         if side.order is not None:
-            matrices = matrices[..., side.order, :, :]
+            matrices = matrices.index_select(-3, side.order)
         parts = matrices.split([samples for samples, _ in side.shapes], -3)
         with torch.autocast(self.share.device.type, enabled=False):
             return side.unstack([formula(*p) for p in zip(parts, side.stack(query), strict=True)])
 
-    def _arrange(self) -> tuple[Side, Side]:
+    def sides(self) -> tuple[Side, Side]:
+        if self._sides is not None:
+            return self._sides
         if self.count == 1:
             self._sides = _alone(self.source), _alone(self.query)
         else:
@@ -120,13 +123,6 @@ class Samples:
 def has_weight(share: Tensor) -> Tensor:
     """Whether each sample of a stack has any."""
     return ranks.total(share.detach().sum(-2, keepdim=True)) != 0
-
-
-def can_read(x: Tensor) -> bool:
-    """Whether Python may look at a tensor's values, which no trace or capture could follow."""
-    if torch.compiler.is_compiling() or is_transformed():
-        return False
-    return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def least_weight(quad_weight: Tensor) -> float:
@@ -185,5 +181,7 @@ def _side(batch: Tensor, sizes: list[int], stacks: list[list[int]]) -> Side:
         return Side(shapes, None)
     first, size = batch.new_tensor([first_slot, sizes])
     shift = first - (size.cumsum(0) - size)
-    order = [sample for samples in stacks for sample in samples] if len(stacks) > 1 else None
+    order = (
+        batch.new_tensor([k for samples in stacks for k in samples]) if len(stacks) > 1 else None
+    )
     return Side(shapes, torch.arange(len(batch), device=batch.device) + shift[batch], order)

@@ -12,10 +12,10 @@ from pygno.cells.elements import ELEMENTS
 from pygno.cells.storage import Cells, blocks, split_cells
 from pygno.mesh.cells import dim_of, select_cells
 from pygno.mesh.sides import boundary_cells, owners
-from pygno.quadrature.cells import distinct, domain_cells
-from pygno.quadrature.elements import shape_functions
+from pygno.quadrature.cells.elements import shape_functions
+from pygno.quadrature.cells.linear import linear_cells, surface_triangles
+from pygno.quadrature.cells.weights import distinct, domain_cells
 from pygno.quadrature.inputs import as_cells, check_nodes
-from pygno.quadrature.linear import linear_cells, surface_triangles
 
 # A curved cell is drawn through the nodes of one of these, unless there are too many to see that.
 _SIXTH_ORDER = {"line": "line7", "triangle": "triangle28", "quad": "quad49"}

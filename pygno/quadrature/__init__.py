@@ -1,7 +1,7 @@
 """Quadrature weights for meshes and point clouds."""
 
-from pygno.quadrature.boundary import boundary_weights
-from pygno.quadrature.centers import cell_centers
+from pygno.quadrature.cells.boundary import boundary_weights
+from pygno.quadrature.cells.centers import cell_centers
 from pygno.quadrature.constructors import from_cells, from_points
 from pygno.quadrature.grids import sphere_grid, tensor_grid
 

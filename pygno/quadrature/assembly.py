@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pygno.data import MeshData, cell_field_key, point_field_key
+from pygno.quadrature.cells.linear import surface_triangles
 from pygno.quadrature.inputs import Array, Cells, as_mask, as_tensor
-from pygno.quadrature.linear import surface_triangles
 
 
 def assemble(

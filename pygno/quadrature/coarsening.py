@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pygno.ops.backend import floating_dtype
-from pygno.ops.graph import ptr_of
-from pygno.ops.point_blocks import in_blocks
-from pygno.ops.sparse import SparseMatrices
+from pygno.ops.chunking import in_blocks
+from pygno.ops.dtypes import floating_dtype
+from pygno.ops.graph.csr import ptr_of
+from pygno.ops.graph.sparse import SparseMatrices
 
 
 class Coarsening(NamedTuple):

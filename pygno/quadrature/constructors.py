@@ -9,12 +9,12 @@ import torch
 from pygno.cells.storage import split_cells
 from pygno.data import MeshData
 from pygno.quadrature.assembly import assemble
-from pygno.quadrature.cells import cell_weights, domain_cells
-from pygno.quadrature.delaunay import delaunay_weights
+from pygno.quadrature.cells.weights import cell_weights, domain_cells
+from pygno.quadrature.clouds.delaunay import delaunay_weights
+from pygno.quadrature.clouds.monte_carlo import estimated_density, monte_carlo_weights
+from pygno.quadrature.clouds.surface import surface_weights
+from pygno.quadrature.clouds.voronoi import voronoi_weights
 from pygno.quadrature.inputs import Array, as_cells, as_pos, as_tensor, check_nodes
-from pygno.quadrature.monte_carlo import estimated_density, monte_carlo_weights
-from pygno.quadrature.surface import surface_weights
-from pygno.quadrature.voronoi import voronoi_weights
 
 # The options that each rule for clouds takes.
 _OPTIONS = {

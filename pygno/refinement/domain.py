@@ -10,11 +10,11 @@ from torch_geometric.data import Data
 
 from pygno.cells.elements import family_name
 from pygno.cells.storage import split_cells
-from pygno.quadrature.cells import cell_weights, domain_cells
-from pygno.quadrature.delaunay import triangulate
+from pygno.mesh.subdivision import SHAPES, Mesh, halve, is_concave
+from pygno.quadrature.cells.linear import linear_cells, surface_triangles
+from pygno.quadrature.cells.weights import cell_weights, domain_cells
+from pygno.quadrature.clouds.delaunay import triangulate
 from pygno.quadrature.inputs import as_pos
-from pygno.quadrature.linear import linear_cells, surface_triangles
-from pygno.quadrature.subdivision import SHAPES, Mesh, halve, is_concave
 
 # Qhull takes seconds on this many points, and no budget covers more of them.
 _MAX_CLOUD = 50_000

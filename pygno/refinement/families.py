@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Generator, Tensor
 
-from pygno.quadrature.subdivision import Mesh, halve, join
+from pygno.mesh.subdivision import Mesh, halve, join
 from pygno.refinement.waves import Waves
 
 _ZOOM_LEVELS = 12

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
-from pygno.ops.search import count_neighbors
-from pygno.quadrature.cells import cell_weights
-from pygno.quadrature.subdivision import Mesh
+from pygno.mesh.subdivision import Mesh
+from pygno.ops.graph.search import count_neighbors
+from pygno.quadrature.cells.weights import cell_weights
 from pygno.refinement.domain import Domain, cell_cost, cell_widths, choose_domain
 from pygno.refinement.families import families, patchwork
 from pygno.refinement.receptive_field import Probe, probes, raised, response, unresolved_share

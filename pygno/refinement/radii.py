@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pygno.ops.search import count_neighbors
-from pygno.quadrature.cells import cell_weights
-from pygno.quadrature.subdivision import Mesh
+from pygno.mesh.subdivision import Mesh
+from pygno.ops.graph.search import count_neighbors
+from pygno.quadrature.cells.weights import cell_weights
 from pygno.refinement.domain import cell_widths, mesh_of, sample_nodes
 from pygno.refinement.report import (
     FORMAT_VERSION,

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from pygno.quadrature.subdivision import Mesh
+from pygno.mesh.subdivision import Mesh
 from pygno.refinement.domain import Domain, cell_widths
 from pygno.refinement.families import zoom
 from pygno.refinement.subject import Subject

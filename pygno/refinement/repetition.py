@@ -11,8 +11,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pygno.quadrature.cells import cell_weights
-from pygno.quadrature.subdivision import Mesh
+from pygno.mesh.subdivision import Mesh
+from pygno.quadrature.cells.weights import cell_weights
 from pygno.refinement.subject import Subject
 from pygno.refinement.waves import Waves
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch_geometric.data import Data
 
-from pygno.nn.layer import Layer
+from pygno.nn.base import Layer
 from pygno.refinement.domain import how_cut, mesh_of
 from pygno.refinement.measurement import measure
 from pygno.refinement.report import RefinementReport, report_of

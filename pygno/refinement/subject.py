@@ -12,13 +12,13 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn import Sequential
 
+from pygno.mesh.subdivision import Mesh
 from pygno.nn.ball import BallLayer
-from pygno.nn.layer import Layer
+from pygno.nn.base import Layer
 from pygno.nn.thinning import unthinned
 from pygno.quadrature.assembly import assemble
-from pygno.quadrature.cells import cell_weights
+from pygno.quadrature.cells.weights import cell_weights
 from pygno.quadrature.inputs import as_cells
-from pygno.quadrature.subdivision import Mesh
 
 Operator = Callable[..., Tensor]
 
@@ -193,9 +193,8 @@ def subject_of(operator: Operator, data: Data, mesh: Mesh) -> Subject:
     if isinstance(operator, torch.nn.Module):
         # torch.compile would compile the same function again for the meshes of every size.
         operator = getattr(operator, "_orig_mod", operator)
-    # A forward of the user's own need not take pairs of sources and queries.
-    ours = isinstance(operator, Layer) and type(operator).forward.__module__.startswith("pygno.")
-    return (LayerSubject if ours else Subject)(operator, data, mesh)
+    takes_pairs = isinstance(operator, Layer) and operator.takes_pairs
+    return (LayerSubject if takes_pairs else Subject)(operator, data, mesh)
 
 
 def _layer_arguments(operator: Operator) -> int:

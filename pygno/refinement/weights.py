@@ -7,8 +7,8 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pygno.quadrature.cells import cell_weights
-from pygno.quadrature.subdivision import Mesh
+from pygno.mesh.subdivision import Mesh
+from pygno.quadrature.cells.weights import cell_weights
 from pygno.refinement.domain import cell_widths, stored_domain
 
 # Fractions of the total weight: what rounding may move, and what a cloud's hull may miss.

@@ -2,10 +2,10 @@
 
 from pygno.training.evaluation.errors import Evaluation, evaluate
 from pygno.training.evaluation.scores import Score
-from pygno.training.exporting import export
 from pygno.training.fit.fitting import train
-from pygno.training.prediction import predict
-from pygno.training.sensitivities import Sensitivity, sensitivity
+from pygno.training.inference.exporting import export
+from pygno.training.inference.files import predict
+from pygno.training.inference.sensitivities import Sensitivity, sensitivity
 from pygno.training.surrogate import Surrogate, load_model
 
 __all__ = [

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pygno.models.walls import Walls
+from pygno.models.parts.walls import Walls
 from pygno.training.data.reading import Reading
 from pygno.training.data.store import Store
 from pygno.training.data.surface import Surroundings, surroundings_of

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pygno.ops.constants import constant
 from pygno.training.config import Config, Link, Statistics
 from pygno.training.data.schema import CASE, Field, Schema, by_field
 
@@ -97,7 +98,7 @@ def linked(config: Config, out: Tensor, loads: Tensor) -> Tensor:
     """The targets, ``[b, n, c]``, from the model's channels and the linear inputs ``[b, n, k]``."""
     targets = []
     for link, own in zip(config.links, out.split(model_channels(config), -1), strict=True):
-        shift, scale = own.new_tensor([link.shift, link.scale])
+        shift, scale = constant([link.shift, link.scale], own)
         terms = own.unflatten(-1, (max(1, loads.shape[-1]), -1))
         if link.kind != "affine":
             length = terms[..., :_VECTOR].norm(dim=-1, keepdim=True)
@@ -111,5 +112,5 @@ def linked(config: Config, out: Tensor, loads: Tensor) -> Tensor:
 
 def _growth(link: Link, channel: Tensor) -> Tensor:
     """A channel of -2 to 2 crosses the decades. Far beyond them it levels off, and stays finite."""
-    half_span = channel.new_tensor(link.scale[0] / link.floor).log()
+    half_span = constant(link.scale[0] / link.floor, channel).log()
     return (3 * half_span * (channel / 6).tanh()).exp()

@@ -9,7 +9,9 @@ from torch_geometric.data import Data
 
 from pygno.models import BoundaryNO
 from pygno.models.boundary import domain_mean
-from pygno.models.walls import Body, Walls, wall_features, wall_offsets
+from pygno.models.parts.walls import Body, Walls, wall_features, wall_offsets
+from pygno.nn.geometry import Geometry
+from pygno.ops.constants import constant
 from pygno.training.config import Config
 from pygno.training.data.sample import PADDING, Sample
 from pygno.training.data.schema import CASE
@@ -59,78 +61,101 @@ class Network:
         with_state = torch.nn.functional.pad(x, (0, len(self.config.x.mean) - x.shape[-1]))
         return self.model.read_walls(self.walls_in_unit_box(walls), self.scaling(with_state))
 
-    def answer(self, sample: Sample, x: Tensor, is_training: bool = False) -> Tensor:
+    def prepare(self, sample: Sample) -> Geometry | None:
+        """What a loader can work out ahead for :meth:`answer`, on the CPU."""
+        return self.model.prepare(*self._sources(sample)) if self.is_field else None
+
+    def answer(
+        self, sample: Sample, x: Tensor, is_training: bool = False, geometry: Geometry | None = None
+    ) -> Tensor:
         """All targets at all points, ``[b, n, c]``, from what the model reads there.
 
         Outside of training, which needs the gradient there, what cannot be negative is cut at zero.
         """
         loads = self.scaling.loads(x)
-        out = linked(self.config, self.standard_answer(sample, x).double(), loads)
+        out = linked(self.config, self.standard_answer(sample, x, geometry).double(), loads)
         if self.schema.is_series:
             out = out + x[..., -out.shape[-1] :]
         if is_training:
             return out
         is_positive = [flag for link in self.config.links for flag in link.is_positive]
         # The sign of a load is not to be cut off.
-        is_cut = out.new_tensor(is_positive).bool() & (out * loads.sign().prod(-1, True) < 0)
+        is_cut = constant(is_positive, out).bool() & (out * loads.sign().prod(-1, True) < 0)
         return out.masked_fill(is_cut, 0)
 
-    def standard_answer(self, sample: Sample, x: Tensor) -> Tensor:
+    def standard_answer(
+        self, sample: Sample, x: Tensor, geometry: Geometry | None = None
+    ) -> Tensor:
         """The model's own output."""
-        domain = self.config.domain
-        x, pos = self.scaling(x).to(self.dtype), self.in_unit_box(sample.pos)
-        weight = sample.source_weight * (domain.fill / domain.measure[1])
+        x, (pos, weight) = self.scaling(x).to(self.dtype), self._sources(sample)
         if self.is_field:
-            return self.model.answer(x, pos, weight, sample.offsets, sample.spectrum)
+            return self.model.answer(x, pos, weight, sample.offsets, sample.spectrum, geometry)
         widths = zip(self.schema.targets, model_channels(self.config), strict=True)
         is_scalar = [field.location == CASE for field, width in widths for _ in range(width)]
         out = self._on_clouds(sample, {"x": x, "pos": pos, "quad_weight": weight}, len(is_scalar))
         if any(is_scalar):  # It is the mean of its channel over the domain.
-            out = domain_mean(out, weight)[:, None].where(out.new_tensor(is_scalar).bool(), out)
+            out = domain_mean(out, weight)[:, None].where(constant(is_scalar, out).bool(), out)
         return out
 
     def unroll(
-        self, sample: Sample, inputs: Tensor, state: Tensor, is_training: bool = False
+        self,
+        sample: Sample,
+        inputs: Tensor,
+        state: Tensor,
+        is_training: bool = False,
+        geometry: Geometry | None = None,
     ) -> Tensor:
         """One step for each time of the inputs, ``[b, n, times, c]``."""
         states = []
         for now in inputs.unbind(2):
             x = torch.cat([now, state], -1)
             if inputs.shape[2] > 1 and torch.is_grad_enabled():
-                state = checkpoint(self.answer, sample, x, is_training, use_reentrant=False)
+                state = checkpoint(
+                    self.answer, sample, x, is_training, geometry, use_reentrant=False
+                )
             else:
-                state = self.answer(sample, x, is_training)
+                state = self.answer(sample, x, is_training, geometry)
             states.append(state)
         return torch.stack(states, 2)
 
-    def beside_truth(self, sample: Sample, is_training: bool = False) -> tuple[Tensor, Tensor]:
+    def beside_truth(
+        self, sample: Sample, is_training: bool = False, geometry: Geometry | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Both ``[b, n, times, c]``. A series is run from its first state."""
         if not self.schema.is_series:
-            return self.answer(sample, sample.x[:, :, 0], is_training).unsqueeze(2), sample.y
-        out = self.unroll(sample, sample.x[:, :, :-1], sample.y[:, :, 0], is_training)
+            return self.answer(sample, sample.x[:, :, 0], is_training, geometry).unsqueeze(
+                2
+            ), sample.y
+        out = self.unroll(sample, sample.x[:, :, :-1], sample.y[:, :, 0], is_training, geometry)
         return out, sample.y[:, :, 1:]
 
-    def geometry(self, sample: Sample) -> tuple[Tensor, Tensor]:
+    def place_features(self, sample: Sample) -> tuple[Tensor, Tensor]:
         """The coordinates that focus on the body, and the features of the nearest wall if any."""
         pos = self.in_unit_box(sample.pos)
         if not self.reads_walls:
             return 2 * pos - 1, sample.offsets
         body, spacing = (
-            Body.around(self._options["body"], pos.device),
+            Body.around(self._options["body"], pos),
             self._options["wall_spacing"],
         )
         return body.compressed(pos), wall_features(pos, sample.offsets, body, spacing)
 
     def in_unit_box(self, pos: Tensor) -> Tensor:
-        return (pos - pos.new_tensor(self.config.domain.low)) / max(self.config.domain.size)
+        return (pos - constant(self.config.domain.low, pos)) / max(self.config.domain.size)
 
     def walls_in_unit_box(self, walls: Walls) -> Walls:
         return walls._replace(corners=self.in_unit_box(walls.corners))
 
+    def _sources(self, sample: Sample) -> tuple[Tensor, Tensor]:
+        domain = self.config.domain
+        return self.in_unit_box(sample.pos), sample.source_weight * (
+            domain.fill / domain.measure[1]
+        )
+
     def _on_clouds(self, sample: Sample, values: dict[str, Tensor], channels: int) -> Tensor:
         """Calls a model of ``Data`` on the rows of a sample, less their padding."""
         if self.reads_walls:
-            values["body_pos"], values["wall_features"] = self.geometry(sample)
+            values["body_pos"], values["wall_features"] = self.place_features(sample)
         is_point, is_custom = sample.location != PADDING, self.config.model == CUSTOM
         if len(is_point) == 1 and not is_custom:  # A mesh may be too large to copy.
             return self.model(Data.from_dict({key: v[0] for key, v in values.items()}))[None]

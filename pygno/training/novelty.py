@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pygno.training.config import Config
 from pygno.training.data.description import Description
-from pygno.training.data.survey import SAME_STEP, spacing
+from pygno.training.data.statistics import SAME_STEP, spacing
 
 # The chance that a case like the training cases passes a limit, for each kind of limit.
 _FALSE_ALARMS = 0.02

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from pygno.checks import check_choice
 from pygno.memory import check_fits
 from pygno.models import FNO, GINO, GNO, UNO, BoundaryNO, MultiScaleGNO, OFormer, TransformerNO
 from pygno.nn import SinusoidalEncoding, thin_sources
-from pygno.nn.layer import check_choice
-from pygno.ops.geometry import check_period
+from pygno.ops.graph.geometry import check_period
 from pygno.training.config import Config
 from pygno.training.data.schema import CASE, Schema
-from pygno.training.data.survey import Survey
+from pygno.training.data.statistics import Survey
 from pygno.training.links import model_channels
 from pygno.training.scaling import InputScaling
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pygno.files import SCRATCH, replacing
-from pygno.io.formats import describe_fault
+from pygno.io.registry import describe_fault
 from pygno.refinement.report import ratio
 from pygno.training.config import Config
 from pygno.training.extra import require

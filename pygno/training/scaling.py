@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pygno.losses import Standardizer
+from pygno.ops.constants import columns, constant
 from pygno.training.config import Config
 
 
@@ -46,34 +46,28 @@ class InputScaling:
             elif field.role == "wall" and field.patch is None:  # Zero marks where it is absent.
                 mean, std = 0, max(abs(least), abs(most))
             scales.append((mean, std))
-        self._standardizer = None
-        if scales:
-            self._standardizer = Standardizer.from_statistics(
-                *torch.tensor(scales, dtype=torch.float64).T
-            )
+        self._scales = [[mean for mean, _ in scales], [std if std > 0 else 1 for _, std in scales]]
 
     def __call__(self, x: Tensor) -> Tensor:
         """The columns that the model is shown."""
-        if self._standardizer is None:
-            return x
+        mean, std = constant(self._scales, x, torch.float64)
         if any(self._is_logarithmic):
-            logarithm = (x / x.new_tensor(self._knees)).asinh()
-            x = logarithm.where(x.new_tensor(self._is_logarithmic, dtype=torch.bool), x)
-        standard = self._standardizer.to(x.device)(x)[..., self._shown]
+            logarithm = (x / constant(self._knees, x)).asinh()
+            x = logarithm.where(constant(self._is_logarithmic, x, torch.bool), x)
+        standard = columns((x - mean) / std, self._shown)
         if max(self._labels, default=-1) < 0:
             return standard
-        labels = x.new_tensor(self._labels)
-        return standard.where(labels < 0, (x[..., self._shown].round() == labels).double())
+        labels = constant(self._labels, x)
+        return standard.where(labels < 0, (columns(x, self._shown).round() == labels).double())
 
     def in_units(self, standard: Tensor) -> Tensor:
         """The values, in all columns, that lie so many deviations from the mean."""
-        if self._standardizer is None:
-            return standard
-        x = self._standardizer.to(standard.device).inverse(standard)
-        is_logarithmic = x.new_tensor(self._is_logarithmic, dtype=torch.bool)
-        return (x.sinh() * x.new_tensor(self._knees)).where(is_logarithmic, x)
+        mean, std = constant(self._scales, standard, torch.float64)
+        x = standard * std + mean if len(mean) else standard
+        is_logarithmic = constant(self._is_logarithmic, x, torch.bool)
+        return (x.sinh() * constant(self._knees, x)).where(is_logarithmic, x)
 
     def loads(self, x: Tensor) -> Tensor:
         """The inputs in which the targets are linear, as a vector whose usual length is one."""
-        usual = x.new_tensor(self._usual_loads) * math.sqrt(len(self._linear))
-        return x[..., self._linear] / usual
+        usual = constant(self._usual_loads, x) * math.sqrt(len(self._linear))
+        return columns(x, self._linear) / usual

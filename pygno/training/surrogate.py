@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from pygno.models.call import check_data, check_queries, samples_of
-from pygno.ops.backend import floating_dtype
+from pygno.models.parts.call import check_data, check_queries, samples_of
+from pygno.ops.dtypes import floating_dtype
 from pygno.training import runs
 from pygno.training.config import Config
 from pygno.training.data.case import Case
 from pygno.training.data.schema import CELLS, channels
+from pygno.training.inference.predictor import Parameters, Predictor
 from pygno.training.knowledge import Knowledge, weights_in
-from pygno.training.predictor import Parameters, Predictor
 from pygno.training.presets import CUSTOM, Factory, build
 
 

@@ -14,8 +14,8 @@ from scipy.stats import t as student
 from torch import Tensor
 from torch.nn.functional import gelu, linear
 
-from pygno.training.data.drawing import systematic
 from pygno.training.data.sample import Sample, on_channels
+from pygno.training.data.sampling.drawing import systematic
 from pygno.training.data.schema import CASE
 from pygno.training.network import Network
 
@@ -167,7 +167,7 @@ def _features(network: Network, sample: Sample, out: Tensor) -> Tensor:
     if network.schema.is_series:
         shift = shift + x[..., -len(shift) :]
     value = (out - shift) / load / scale.where(scale > 0, 1)
-    place = [part[:, :, None] for part in network.geometry(sample)]
+    place = [part[:, :, None] for part in network.place_features(sample)]
     parts = [*place, network.scaling(x).asinh(), network.scaling.loads(x) / load]
     parts += [value.asinh(), (value.abs() + 0.01).log() / 2]
     return torch.cat([part.expand(*out.shape[:3], -1) for part in parts], -1).nan_to_num(0, 0, 0)

@@ -5,7 +5,7 @@ from torch_geometric.data import Data
 from pygno.mesh.attributes import pos_of, unit
 from pygno.mesh.boundary import Boundary
 from pygno.mesh.cells import cells_of, dim_of, renumbered, used_nodes
-from pygno.mesh.nearest import SimplexTree
+from pygno.mesh.nearest.tree import SimplexTree
 from pygno.mesh.orientation import facing, rim_weld
 from pygno.mesh.sides import area_vectors, simplices_of
 from pygno.mesh.walls import domain_simplices, mean_normals, wall_simplices

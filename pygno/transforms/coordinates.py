@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pygno.checks import Bounds, check_box, check_count
 from pygno.data import POINT_SETS
 from pygno.mesh.attributes import drop, drop_edges, key_of, normals, pos_of, unit
 from pygno.mesh.cells import dim_of, domain_of
-from pygno.quadrature.cells import node_weights
+from pygno.quadrature.cells.weights import node_weights
 from pygno.transforms.attributes import bounding_box, names_of, weight_of
-from pygno.transforms.transform import Box, Transform, check_box, check_count
+from pygno.transforms.transform import Transform
 
 
 class Scale(Transform):
@@ -51,7 +52,7 @@ class NormalizeCoordinates(Transform):
         dim: As for :class:`Scale`.
     """
 
-    def __init__(self, bounds: Box | None = None, *, dim: int | None = None) -> None:
+    def __init__(self, bounds: Bounds | None = None, *, dim: int | None = None) -> None:
         self.bounds, self.dim = bounds, dim if dim is None else check_count(dim, "dim", 0)
 
     def forward(self, data: Data) -> Data:

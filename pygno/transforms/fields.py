@@ -11,7 +11,7 @@ from pygno.cells.storage import blocks
 from pygno.data import cell_field_key, point_field_key
 from pygno.mesh.attributes import cell_field_names, is_label, key_of, pos_of
 from pygno.mesh.cells import cells_of, dim_of
-from pygno.quadrature.cells import cell_shares, distinct
+from pygno.quadrature.cells.weights import cell_shares, distinct
 from pygno.quadrature.coarsening import Coarsening
 from pygno.transforms.attributes import names_of
 from pygno.transforms.merging import merge

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pygno.checks import Bounds, check_box
 from pygno.mesh.attributes import mask_key, node_mask, pos_of
 from pygno.mesh.cells import cells_of, in_domain, per_cell
-from pygno.quadrature.centers import cell_centers
-from pygno.transforms.transform import Box, check_box
+from pygno.quadrature.cells.centers import cell_centers
 
-Region = str | Box
+Region = str | Bounds
 """The name of a group, of a mask of nodes or of a mask of cells; or a box."""
 
 
@@ -31,6 +31,6 @@ def cells_in(data: Data, region: Region, reduce: Callable[..., Tensor]) -> Tenso
     return chosen & in_domain(cells)
 
 
-def _in_box(points: Tensor, box: Box) -> Tensor:
+def _in_box(points: Tensor, box: Bounds) -> Tensor:
     low, high = (corner.to(points) for corner in check_box(box, points.size(1), "region"))
     return ((low <= points) & (points <= high)).all(1)

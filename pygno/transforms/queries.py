@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pygno.checks import Bounds, check_box, check_count
 from pygno.mesh.attributes import pos_of
 from pygno.transforms.attributes import bounding_box
-from pygno.transforms.transform import Box, Transform, check_box, check_count
+from pygno.transforms.transform import Transform
 
 
 class AddQueries(Transform):
@@ -51,7 +52,7 @@ class LatentGrid(Transform):
     """
 
     def __init__(
-        self, resolution: int | Sequence[int], bounds: Box | None = None, *, padding: float = 0.0
+        self, resolution: int | Sequence[int], bounds: Bounds | None = None, *, padding: float = 0.0
     ) -> None:
         for count in torch.as_tensor(resolution).view(-1).tolist():
             check_count(count, "resolution")

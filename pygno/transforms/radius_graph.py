@@ -3,8 +3,8 @@
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from pygno.ops.geometry import Period, check_radius
-from pygno.ops.search import MAX_EDGES, radius_graph
+from pygno.ops.graph.geometry import Period, check_radius
+from pygno.ops.graph.search import MAX_EDGES, radius_graph
 from pygno.transforms.transform import describe
 
 

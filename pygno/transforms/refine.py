@@ -10,16 +10,17 @@ from torch_geometric.data import Data
 from pygno.cells.elements import ELEMENTS
 from pygno.cells.lattices import CORNERS
 from pygno.cells.storage import Cells, blocks
+from pygno.checks import check_count
 from pygno.mesh.attributes import is_label, pos_of
 from pygno.mesh.cells import cells_of, domain_of, replace_mesh
 from pygno.mesh.sides import boundary_cells
-from pygno.quadrature.cells import cell_weights
+from pygno.mesh.subdivision import is_concave
+from pygno.quadrature.cells.linear import linear_cells, surface_triangles
+from pygno.quadrature.cells.weights import cell_weights
 from pygno.quadrature.inputs import as_cells
-from pygno.quadrature.linear import linear_cells, surface_triangles
-from pygno.quadrature.subdivision import is_concave
 from pygno.transforms.mesh import Region, cells_in
 from pygno.transforms.splitting import Block, Splitting, joined
-from pygno.transforms.transform import Transform, check_count
+from pygno.transforms.transform import Transform
 
 
 class Refine(Transform):

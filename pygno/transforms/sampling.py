@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from pygno.checks import check_count
 from pygno.mesh.attributes import normals, pos_of, replace_nodes, unit
 from pygno.quadrature.coarsening import coarsen
 from pygno.transforms.attributes import weight_of
 from pygno.transforms.merging import merge
-from pygno.transforms.transform import Transform, check_count
+from pygno.transforms.transform import Transform
 
 
 class Subsample(Transform):

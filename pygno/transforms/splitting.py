@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pygno.mesh.sides import boundary_cells
-from pygno.quadrature.subdivision import Midpoints, children
+from pygno.mesh.subdivision import Midpoints, children
 
 _CONES = {"line": "triangle", "triangle": "tetra", "quad": "pyramid"}
 

@@ -1,8 +1,6 @@
 """What all transforms share: their ``repr``, and their way with a batch."""
 
 import inspect
-import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,10 +10,8 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.data.separate import separate
 from torch_geometric.transforms import BaseTransform
 
+from pygno.checks import plain
 from pygno.data import split_into
-
-Box = tuple[float | Sequence[float], float | Sequence[float]]
-"""The corners ``(low, high)``, each one number or one for each axis."""
 
 
 class Transform(BaseTransform):
@@ -51,33 +47,6 @@ def describe(transform: BaseTransform) -> str:
         arguments.update(value if parameter.kind is parameter.VAR_KEYWORD else {name: value})
     listed = ", ".join(f"{name}={plain(value)!r}" for name, value in arguments.items())
     return f"{type(transform).__name__}({listed})"
-
-
-def plain(value: Any) -> Any:
-    """Tensors, arrays and other sequences as nested lists of Python's own numbers."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def check_count(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def check_box(box: Any, dim: int, name: str) -> tuple[Tensor, Tensor]:
-    """The two corners, ``[d]`` each, in float64."""
-    try:
-        low, high = (torch.tensor(corner, dtype=torch.float64).expand(dim) for corner in plain(box))
-        if (low <= high).all():
-            return low, high
-    except (TypeError, ValueError, RuntimeError):
-        pass
-    raise ValueError(
-        f"{name} must be two corners (low, high) with low <= high, each one number or {dim}, "
-        f"not {box!r}."
-    )
 
 
 def _followed(batch: Data) -> list[str]:

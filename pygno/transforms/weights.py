@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 
 from pygno.mesh.attributes import key_of, pos_of
 from pygno.mesh.cells import dim_of, domain_of
-from pygno.quadrature.cells import cell_weights
+from pygno.quadrature.cells.weights import cell_weights
 from pygno.quadrature.constructors import from_points
 from pygno.transforms.transform import Transform
 

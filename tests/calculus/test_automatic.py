@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from pygno import calculus
 from pygno.nn import GNOConv
-from pygno.ops.derivatives import final_order
+from pygno.ops.integral.derivatives import final_order
 
 
 def waves(k):

@@ -8,9 +8,9 @@ import pytest
 from refinement.meshes import box
 from torch_geometric.data import Data
 
-from pygno import ops, write
+from pygno import write
 from pygno.cli import demo_training
-from pygno.ops.backend import backend_for
+from pygno.ops.backends import native
 
 FIELD = "[bold]p[/x] :smile:"
 
@@ -138,10 +138,12 @@ def test_doctor_passes(run):
 
 @pytest.mark.parametrize("factor", [1.01, float("nan")])
 def test_doctor_notices_a_wrong_back_end(run, monkeypatch, factor):
-    def wrong(src, ptr, right=ops.segment_sum):
-        return right(src, ptr) * (factor if backend_for(src) == "native" else 1)
+    def wrong(function, device, *args, right=native.call):
+        right(function, device, *args)
+        if function == "row_sum":
+            args[-1].mul_(factor)
 
-    monkeypatch.setattr(ops, "segment_sum", wrong)
+    monkeypatch.setattr(native, "call", wrong)
     result = run("doctor")
     assert result.status == 1
     assert "FAILED" in result.out

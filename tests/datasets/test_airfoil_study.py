@@ -11,7 +11,7 @@ from torch_geometric.loader import DataLoader
 
 import pygno
 from pygno.datasets import Airfoils
-from pygno.datasets.airfoil_flow import POWER, AirfoilFlow
+from pygno.datasets.synthetic.airfoil_flow import POWER, AirfoilFlow
 from pygno.io.case_table import read_table
 from pygno.quadrature import boundary_weights
 

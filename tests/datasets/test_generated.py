@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pygno.datasets import Darcy, Elasticity
-from pygno.datasets.generated import random_problem
-from pygno.datasets.meshing import triangulate
-from pygno.datasets.solvers import POISSON_RATIO, solve_darcy, solve_elasticity
+from pygno.datasets.synthetic.generated import random_problem
+from pygno.datasets.synthetic.meshing import triangulate
+from pygno.datasets.synthetic.solvers import POISSON_RATIO, solve_darcy, solve_elasticity
 from pygno.transforms import AddBoundaryMask
 
 DOMAIN, MATERIAL = random_problem(0, 0)
@@ -161,7 +161,7 @@ def test_a_bad_argument_is_named(bad):
 
 def test_without_scikit_fem_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "skfem", None)
-    monkeypatch.delitem(sys.modules, "pygno.datasets.solvers")
+    monkeypatch.delitem(sys.modules, "pygno.datasets.synthetic.solvers")
     dataset = Darcy(1, 200)
     with pytest.raises(ImportError, match=r"pip install 'pygno\[train\]'"):
         dataset[0]

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from pygno.datasets import NavierStokes
-from pygno.datasets.navier_stokes import random_force
-from pygno.datasets.vorticity import sample_waves, solve_vorticity
+from pygno.datasets.synthetic.navier_stokes import random_force
+from pygno.datasets.synthetic.vorticity import sample_waves, solve_vorticity
 
 
 def angles(n):

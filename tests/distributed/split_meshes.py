@@ -14,9 +14,10 @@ import pygno
 from pygno import calculus
 from pygno.distributed import backward, gather, partition, split_mesh
 from pygno.losses import LossBalancer, LpLoss, ResidualLoss
-from pygno.models import GINO, GNO, MultiScaleGNO, pieces
+from pygno.models import GINO, GNO, MultiScaleGNO
 from pygno.nn import BatchNorm, GNOConv, thin_sources
-from pygno.ops import halo, stream
+from pygno.ops import chunking
+from pygno.ops.graph import halo, stream
 
 
 def cloud(channels, points=90):
@@ -161,7 +162,7 @@ def halo_width():
     low, high = part.pos.aminmax(dim=0)
     near = (data.pos - data.pos.clamp(low, high)).norm(dim=1) <= 0.05
     with split_mesh():
-        balls = pygno.ops.geometry.make_balls(part.pos, 0.05, None)
+        balls = pygno.ops.graph.geometry.make_balls(part.pos, 0.05, None)
         held = halo.Halo(balls, 0.05).extend(part.n_id, 0)
     return distance([held.sort().values.double()], [near.nonzero().squeeze(1).double()])
 
@@ -207,7 +208,7 @@ if __name__ == "__main__":
     }
     for kind in ("no block", "whole mesh", "batch", "other parameters", "own loss"):
         found[kind] = attempt(misuse, kind)
-    pieces.POINTS, stream.BLOCK_EDGES = 20, 500
+    chunking.BLOCK_VALUES, chunking.LEAST_POINTS, stream.BLOCK_EDGES = 0, 20, 500
     models = {
         "GNO": lambda: GNO(1, 2, 2, channels=4, depth=1, radius=0.2),
         "thinned GNO": lambda: thin_sources(GNO(1, 2, 2, channels=4, depth=1, radius=0.3)),

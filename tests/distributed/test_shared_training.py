@@ -9,7 +9,8 @@ from training.problems import train
 
 import pygno
 from pygno.training import evaluate, runs
-from pygno.training.data import batches, splitting
+from pygno.training.data import splitting
+from pygno.training.data.sampling import batches
 from pygno.training.fit import job
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*too coarse")

@@ -11,7 +11,7 @@ from torch_geometric.data import Batch, Data
 
 import pygno
 from pygno.distributed import backward, gather, partition, split_mesh
-from pygno.models.walls import walls_of
+from pygno.models.parts.walls import walls_of
 
 REFUSED = {*POINT_VALUES, "pool and back"}
 MISUSE = {

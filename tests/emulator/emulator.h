@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 
@@ -36,8 +37,13 @@ inline char* shared;
 }  // namespace emulator
 
 inline int multiprocessors(int) { return 2; }
-inline int shared_memory_limit(int) { return 163 << 10; }  // an A100's
 inline char* shared_memory() { return emulator::shared; }
+
+// An A100's, unless a test asks for another card's.
+inline int shared_memory_limit(int) {
+  const char* kilobytes = std::getenv("PYGNO_SHARED_KB");
+  return (kilobytes ? std::atoi(kilobytes) : 163) << 10;
+}
 
 template <class Kernel>
 int resident_blocks(Kernel, int, int, int) {

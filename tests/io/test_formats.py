@@ -13,7 +13,7 @@ import trimesh
 from numpy.testing import assert_allclose
 
 from pygno import MeshError, read
-from pygno.io.formats import SUFFIXES
+from pygno.io.registry import SUFFIXES
 
 POINTS = np.array([[0.0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [2, 0, 0]])
 CELLS = {"quad": [[0, 1, 2, 3]], "triangle": [[1, 4, 2]]}

@@ -13,7 +13,7 @@ from vtkmodules.vtkIOXdmf2 import vtkXdmfReader
 
 import pygno
 from pygno import MeshError, from_cells, read, write
-from pygno.io import xdmf
+from pygno.io.formats.xdmf import files as xdmf
 
 # NumPy 1 leaves its archive open when the disk is full.
 pytestmark = pytest.mark.filterwarnings(

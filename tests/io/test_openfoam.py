@@ -10,7 +10,7 @@ import pygno
 from pygno import MeshError, read
 from pygno import transforms as T
 from pygno.datasets import MeshFolder
-from pygno.io.openfoam import has_run, is_case
+from pygno.io.formats.openfoam import has_run, is_case
 from pygno.io.reading import read_series
 from pygno.mesh import force, patch, patch_names, surface
 from pygno.quadrature import boundary_weights, cell_centers

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from pygno import MeshError, read
+from pygno.io.formats.stl import merged_triangles
 from pygno.io.numbers import read_rows
-from pygno.io.stl import merged_triangles
 from pygno.nn import GNOConv
 
 DATASETS = Path(__file__).parents[2] / "datasets"

@@ -10,8 +10,8 @@ import pygno
 from pygno import transforms as T
 from pygno.mesh import patch_names, surface
 from pygno.mesh.sides import area_vectors
+from pygno.mesh.subdivision import Mesh, halve, join
 from pygno.quadrature import boundary_weights
-from pygno.quadrature.subdivision import Mesh, halve, join
 
 KINDS = ["triangle", "quad", "tetra", "hexahedron", "wedge"]
 SEEDS = st.integers(0, 999)

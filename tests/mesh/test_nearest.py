@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
 
-from pygno.mesh.nearest import SimplexTree, nearest_point
+from pygno.mesh.nearest.tree import SimplexTree, nearest_point
 
 SHAPES = list(itertools.product([1, 2, 3, 4], [1, 2, 3]))
 BEYOND_THE_CORE = [(2, 4), (5, 4)]

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data
 import pygno
 from pygno import transforms as T
 from pygno.models import BoundaryNO
-from pygno.models.walls import Body, at_corners, wall_offsets, wall_spectrum, walls_of
+from pygno.models.parts.walls import Body, at_corners, wall_offsets, wall_spectrum, walls_of
 
 
 def square(cells=4, **options):

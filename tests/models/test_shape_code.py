@@ -4,7 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pygno.models.shape_code import fit_shape_code
+from pygno.models.parts.shape_code import fit_shape_code
 
 
 def uniform(seed, *shape):

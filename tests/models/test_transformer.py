@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, Data
 import pygno
 from pygno.models import TransformerNO
 from pygno.nn import Attention, RandomFourierEncoding, SliceAttention
-from pygno.ops import stream
+from pygno.ops.graph import stream
 
 MIXERS = ["slice", "softmax", "galerkin", "fourier", "normalized", "patch", "codomain", "local"]
 

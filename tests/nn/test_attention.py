@@ -1,12 +1,15 @@
 """Each global attention layer against its formula, written out over all pairs."""
 
 import math
+from unittest.mock import patch
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 from torch.profiler import ProfilerActivity, profile
 
 import pygno
@@ -18,7 +21,8 @@ from pygno.nn import (
     RotaryEncoding,
     SliceAttention,
 )
-from pygno.ops import attention, point_blocks
+from pygno.ops import chunking
+from pygno.ops.attention import softmax as attention
 
 
 def cloud(points, channels=8):
@@ -132,9 +136,9 @@ def test_cross_attention_in_a_ragged_batch_is_the_formula_on_each_sample(name, s
 @pytest.mark.parametrize("name", CASES)
 def test_blocks_of_points_give_the_formula_and_its_gradients(backend, name, monkeypatch):
     for module, limit in (
-        (point_blocks, "BLOCK_VALUES"),
-        (point_blocks, "GPU_BLOCK_VALUES"),
-        (point_blocks, "LEAST_POINTS"),
+        (chunking, "BLOCK_VALUES"),
+        (chunking, "GPU_BLOCK_VALUES"),
+        (chunking, "LEAST_POINTS"),
         (attention, "_BLOCK_SCORES"),
     ):
         monkeypatch.setattr(module, limit, 7)
@@ -280,3 +284,24 @@ def test_the_reference_back_end_uses_no_fused_kernel():
     with pygno.use_backend("reference"):
         _, names = largest_tensor(lambda: Attention(8, 2).double()(*cloud(9)))
     assert not any("scaled_dot_product" in name for name in names)
+
+
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_under_autocast_a_gpu_uses_flash_attention_and_keeps_the_weights(monkeypatch, half):
+    """The CPU has a flash kernel too. Half precision alone would round a log of 9 by 0.03."""
+    layer, x, pos = Attention(16, 2), torch.randn(50, 16), torch.rand(50, 2)
+    weight = torch.cat([torch.ones(1), torch.full([48], 0.9e-4), torch.zeros(1)])
+    with torch.no_grad():
+        layer.query.weight.zero_()
+        layer.query.bias.zero_()
+        layer.value.bias.zero_()
+        x[0], x[1:] = 0, x[1]
+        expected = layer(x, pos, weight) - layer.out.bias
+    monkeypatch.setattr("pygno.nn.attention.softmax.flash_dtype", lambda _: half)
+    spy = patch.object(
+        attention, "scaled_dot_product_attention", wraps=scaled_dot_product_attention
+    )
+    with spy as called, sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        found = layer(x, pos, weight) - layer.out.bias
+    assert [part.dtype for part in called.call_args.args] == [half] * 3
+    assert (found - expected).norm() < 0.008 * expected.norm()

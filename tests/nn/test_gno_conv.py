@@ -229,9 +229,9 @@ def test_float64_positions_far_away_serve_a_float32_layer(backend):
 
 @pytest.mark.parametrize(("kernel", "room"), [("diagonal", 0), ("full", 0), ("full", 2**20)])
 def test_large_graphs_cross_blocks_and_threads(fast_backend, monkeypatch, kernel, room):
-    monkeypatch.setattr(pygno.ops.fused, "MIXING_BYTES", room)
-    monkeypatch.setattr(pygno.ops.fused, "MOMENT_BYTES", 2**14)
-    monkeypatch.setattr(pygno.ops.fused, "GPU_MOMENT_BYTES", 2**16)
+    monkeypatch.setattr(pygno.ops.integral.fused, "MIXING_BYTES", room)
+    monkeypatch.setattr(pygno.ops.integral.fused, "MOMENT_BYTES", 2**14)
+    monkeypatch.setattr(pygno.ops.integral.fused, "GPU_MOMENT_BYTES", 2**16)
     layer = GNOConv(
         3, 3, 2, 0.15, hidden=[8], kernel=kernel, kernel_inputs=["source_pos", "query_pos"]
     )

@@ -92,16 +92,16 @@ def test_own_kernel_is_recomputed_with_the_parameters_of_the_call(backend, monke
     expected = grad(lambda state: functional_call(layer, state, tuple(inputs)).square().sum())(
         other
     )
-    monkeypatch.setattr(pygno.ops.blocks, "BLOCK_VALUES", 4096)
-    monkeypatch.setattr(pygno.ops.blocks, "GPU_BLOCK_VALUES", 4096)
+    monkeypatch.setattr(pygno.ops.graph.edge_blocks, "BLOCK_VALUES", 4096)
+    monkeypatch.setattr(pygno.ops.graph.edge_blocks, "GPU_BLOCK_VALUES", 4096)
     functional_call(layer, other, tuple(inputs)).square().sum().backward()
     torch.testing.assert_close({name: p.grad for name, p in other.items()}, expected)
 
 
 def test_own_kernel_is_recomputed_with_the_same_dropout(backend, monkeypatch):
     """The output is linear in x, so it is the dot product of x with its own gradient."""
-    monkeypatch.setattr(pygno.ops.blocks, "BLOCK_VALUES", 4096)
-    monkeypatch.setattr(pygno.ops.blocks, "GPU_BLOCK_VALUES", 4096)
+    monkeypatch.setattr(pygno.ops.graph.edge_blocks, "BLOCK_VALUES", 4096)
+    monkeypatch.setattr(pygno.ops.graph.edge_blocks, "GPU_BLOCK_VALUES", 4096)
     layer, x, pos, weight = small(nn.Sequential(nn.Linear(2, 2), nn.Dropout(0.5)))
     total = layer(x.requires_grad_(), pos, weight).sum()
     torch.testing.assert_close((torch.autograd.grad(total, x)[0] * x).sum(), total)

@@ -129,7 +129,7 @@ def test_derivatives_of_every_kind(backend):
 
 
 def test_the_reference_is_the_same_in_blocks(monkeypatch):
-    monkeypatch.setattr(pygno.ops.blocks, "BLOCK_VALUES", 4096)
+    monkeypatch.setattr(pygno.ops.graph.edge_blocks, "BLOCK_VALUES", 4096)
     layer, inputs = LocalAttention(6, 2, 2, 0.4).double(), sample()
     inputs[0].requires_grad_()
     with pygno.use_backend("reference"):

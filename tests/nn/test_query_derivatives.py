@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import pygno
 from pygno.calculus import differentiate
 from pygno.nn import GNOConv, LocalAttention, LocalConv, Mollifier
-from pygno.ops import fused
+from pygno.ops.integral import fused
 
 # The mollifiers as the manual gives them, and their smoothness.
 PROFILES = {

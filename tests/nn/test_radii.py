@@ -9,7 +9,7 @@ from torch.autograd import gradcheck, gradgradcheck
 import pygno
 from pygno.datasets import airfoil_mesh
 from pygno.nn import Attention, GNOConv, LocalAttention, LocalConv, MultiRadius, VaryingRadius
-from pygno.ops.search import count_neighbors
+from pygno.ops.graph.search import count_neighbors
 from pygno.testing import assert_converges
 
 LAYERS = {

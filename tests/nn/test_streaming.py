@@ -6,9 +6,9 @@ from layers import LAYERS
 from torch_geometric.data import Batch, Data
 
 from pygno import models
-from pygno.models import pieces
-from pygno.nn import GNOConv
-from pygno.ops import stream
+from pygno.nn import Geometry, GNOConv
+from pygno.ops import chunking
+from pygno.ops.graph import stream
 
 BATCH = torch.repeat_interleave(torch.tensor([70, 0, 1, 90]))
 LOCAL = ["nonlinear", "periodic", "own kernel", "local conv", "smooth local", "varying radius"]
@@ -18,12 +18,12 @@ LOCAL += ["thinned attention", "gno", "gino", "multiscale", "integral fno"]
 def shrink(monkeypatch):
     monkeypatch.setattr(stream, "BLOCK_EDGES", 100)
     monkeypatch.setattr(stream, "EDGES_PER_SOURCE", 0)
-    monkeypatch.setattr(pieces, "POINTS", 50)
-    monkeypatch.setattr(pieces, "GPU_POINTS", 50)
+    for name, value in {"BLOCK_VALUES": 0, "GPU_BLOCK_VALUES": 0, "LEAST_POINTS": 50}.items():
+        monkeypatch.setattr(chunking, name, value)
 
 
 @pytest.mark.parametrize("name", LOCAL)
-def test_blocks_give_what_the_whole_graph_gives(fast_backend, monkeypatch, name):
+def test_blocks_give_what_the_whole_graph_gives(backend, monkeypatch, name):
     layer, n = LAYERS[name]().double().eval(), len(BATCH)
     x, pos, weight = torch.randn(2, n, layer.in_channels), torch.rand(n, 2), torch.rand(n) / n
     call = x.double(), pos.double(), weight.double(), BATCH.to(x.device)
@@ -37,7 +37,7 @@ def test_no_block_is_much_larger_than_its_limit(monkeypatch):
     shrink(monkeypatch)
     layer, pos = GNOConv(1, 1, 2, 0.1), torch.rand(400, 2)
     with torch.no_grad():
-        blocks = list(layer._neighborhoods(pos, torch.ones(400), None).rows)
+        blocks = list(layer._neighborhoods(Geometry(pos, torch.ones(400))).rows)
     neighbours = (torch.cdist(pos.double(), pos.double()) <= 0.1).sum(1)
     assert max(len(rows.graph.index) for rows in blocks) <= 100 + neighbours.max()
     assert sum(len(rows.graph.index) for rows in blocks) == neighbours.sum()

@@ -9,7 +9,15 @@ from training.problems import TINY, averaging, train
 import pygno
 from pygno import models
 from pygno.cli import main
-from pygno.nn import GNOConv, KernelAverage, LocalAttention, LocalConv, MultiRadius, thin_sources
+from pygno.nn import (
+    Geometry,
+    GNOConv,
+    KernelAverage,
+    LocalAttention,
+    LocalConv,
+    MultiRadius,
+    thin_sources,
+)
 
 BALL_LAYERS = {
     "gno": lambda: GNOConv(2, 3, 2, 0.3, mollifier="quartic", kernel_inputs=["query_x"]),
@@ -81,7 +89,7 @@ def test_a_sample_is_unbiased_and_so_are_its_gradients():
 def test_the_edges_grow_as_the_points_do(method):
     layer = thin_sources(GNOConv(1, 1, 2, 0.2), 0.25, method=method)
     for points in (5_000, 50_000):
-        (rows,) = layer._neighborhoods(torch.rand(points, 2), torch.ones(points), None).rows
+        (rows,) = layer._neighborhoods(Geometry(torch.rand(points, 2), torch.ones(points))).rows
         assert 35 < len(rows.graph.index) / points < torch.pi / 0.25**2
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pygno
-from pygno.ops.backend import backend_for
+from pygno.ops.backends.choice import backend_for
 
 
 def run(code, **environment):
@@ -32,7 +32,7 @@ def test_blocks_may_end_in_any_order():
 
 
 def test_the_environment_sets_the_default():
-    code = "import torch, pygno; print(pygno.ops.backend.backend_for(torch.ones(1)))"
+    code = "import pygno; print(pygno.ops.backends.choice.chosen_backend())"
     assert run(code, PYGNO_BACKEND="reference").stdout == "reference\n"
 
 
@@ -48,7 +48,8 @@ def test_broken_extensions_are_explained_and_nothing_heavy_is_imported(tmp_path)
     (tmp_path / "torch_cluster.py").write_text("raise OSError('undefined symbol: _ZN3c10')")
     code = """
 import sys, torch, pygno
-print(pygno.radius_graph(torch.zeros(3, 2), 1).shape[1], pygno.ops.native.instruction_set())
+print(pygno.radius_graph(torch.zeros(3, 2), 1).shape[1], end=' ')
+print(pygno.ops.backends.native.instruction_set())
 heavy = {"meshio", "pyvista", "trimesh", "matplotlib", "typer", "lightning", "skfem", "safetensors"}
 print(heavy & set(sys.modules))
 try:

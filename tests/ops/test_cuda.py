@@ -1,5 +1,6 @@
 """What only the CUDA kernels promise."""
 
+import functools
 import os
 import re
 import warnings
@@ -11,7 +12,8 @@ from torch.profiler import ProfilerActivity, profile
 
 import pygno
 from pygno.nn import GNOConv, LocalAttention
-from pygno.ops import backend, native
+from pygno.ops.backends import native, self_check
+from pygno.ops.backends.choice import backend_for
 
 KERNELS = ["scalar", "diagonal", "full", "attention"]
 BARRIERS = [
@@ -22,16 +24,16 @@ BARRIERS = [
 ]
 
 
-def training_step(kernel, device=None, points=60, hidden=(24, 20), **options):
+def training_step(kernel, device=None, points=60, hidden=(24, 20), channels=19, **options):
     """A function that gives a layer's output and all its gradients, on a given graph."""
     options = {"mollifier": "octic", **options}
     if kernel == "attention":
-        layer = LocalAttention(19, 1, 2, 0.4, **options).to(device)
+        layer = LocalAttention(channels, 1, 2, 0.4, **options).to(device)
         layer.key.bias.requires_grad_(False)  # A softmax ignores it, so its gradient is rounding.
     else:
         options |= {"hidden": hidden, "kernel": kernel, "kernel_inputs": ["source_pos"]}
-        layer = GNOConv(19, 19, 2, 0.4, **options).to(device)
-    inputs = torch.randn(2, points, 19), torch.rand(points, 2), torch.rand(points)
+        layer = GNOConv(channels, channels, 2, 0.4, **options).to(device)
+    inputs = torch.randn(2, points, channels), torch.rand(points, 2), torch.rand(points)
     leaves = [tensor.to(device).requires_grad_() for tensor in inputs]
     edges = pygno.radius_graph(leaves[1], 0.4, period=layer.period)
 
@@ -61,10 +63,10 @@ def test_a_checked_graph_needs_no_value_from_the_device(
     gpu_backend, monkeypatch, kernel, hidden, fused
 ):
     if gpu_backend == "emulated":  # Edges and weights in the CPU's memory are read on every call.
-        monkeypatch.setattr("pygno.nn.layer.can_read", lambda _: False)
-        monkeypatch.setattr("pygno.ops.given_graph.check_range", lambda *_: None)
+        monkeypatch.setattr("pygno.nn.base.is_eager", lambda _: False)
+        monkeypatch.setattr("pygno.ops.graph.given.check_range", lambda *_: None)
     names = operations(training_step(kernel, points=20, hidden=hidden, period=1))
-    fused = fused or kernel == "attention"
+    fused = fused and kernel != "attention"  # whose kernel has no gradients in the geometry
     assert bool({"pygno::integrate_backward", "pygno::attend_backward"} & names) == fused
     assert ("pygno::row_sum" in names) != fused
     assert not [
@@ -95,6 +97,7 @@ def test_leaving_out_any_barrier_is_noticed(monkeypatch, barrier):
     with pygno.use_backend("reference"):
         expected = [step() for step in steps]
     monkeypatch.setattr(native, "_instruction_set", "emulated")
+    monkeypatch.setattr(self_check, "passes", lambda *_, **__: True)
     monkeypatch.setenv("PYGNO_DROP_BARRIER", barrier or "")
     if (child := os.fork()) == 0:  # The broken kernel may crash.
         right = False
@@ -107,20 +110,55 @@ def test_leaving_out_any_barrier_is_noticed(monkeypatch, barrier):
     assert (os.waitpid(child, 0)[1] == 0) == (barrier is None)
 
 
-def test_without_a_cuda_build_there_is_one_warning(monkeypatch):
+def test_without_a_cuda_build_a_gpu_takes_the_reference_search(monkeypatch):
     def missing(name):
         raise ImportError(name)
 
     monkeypatch.setattr(native, "load", missing)
-    monkeypatch.setattr(backend, "cuda_unavailable", backend.cuda_unavailable.__wrapped__)
-    monkeypatch.setattr(backend, "_warned", set())
+    monkeypatch.setattr(native, "unavailable", native.unavailable.__wrapped__)
     with torch._subclasses.FakeTensorMode():
         tensor = torch.empty(1, device="cuda:0")
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert [backend.backend_for(tensor) for _ in range(3)] == ["reference"] * 3
-    (warning,) = caught
-    assert "PYGNO_CUDA=ON pip install" in str(warning.message)
+    assert backend_for(tensor) == "reference"
+    assert "without nvcc" in native.unavailable(tensor.device)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("kernel", ["diagonal", "full"])
+def test_with_99_kb_of_shared_memory_the_default_layer_has_tiles_of_32(monkeypatch, kernel):
+    step = training_step(kernel, hidden=(64, 64), channels=32)
+    with pygno.use_backend("reference"):
+        expected = step()
+    monkeypatch.setattr(native, "_instruction_set", "emulated")
+    monkeypatch.setattr(self_check, "passes", lambda *_, **__: True)
+    monkeypatch.setenv("PYGNO_SHARED_KB", "99")
+    assert native.tile_edges(torch.device("cpu"), torch.float32, (3, 64, 64, 32), 32, 1) == 32
+    assert "pygno::integrate_backward" in operations(step)
+    assert agree(step(), expected)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("wrong", [None, "integrate_backward", "row_sum", "list_neighbors"])
+def test_the_self_check_catches_a_wrong_kernel(monkeypatch, tmp_path, wrong):
+    def call(function, device, *args, right=native.call):
+        right(function, device, *args)
+        if function == wrong:
+            outputs = {"integrate_backward": lambda: args[4][0], "row_sum": lambda: args[-1]}
+            outputs.get(wrong, lambda: args[-2])().view(-1)[:40].zero_()
+
+    def results():
+        torch.manual_seed(0)
+        sums = pygno.ops.segment_sum(torch.rand(9, 50), torch.tensor([0, 2, 9]))
+        return [sums, *training_step("diagonal", hidden=[8], points=20)()]
+
+    with pygno.use_backend("reference"):
+        expected = results()
+    monkeypatch.setattr(native, "_instruction_set", "emulated")
+    monkeypatch.setattr(native, "call", call)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(self_check, "passes", functools.cache(self_check.passes.__wrapped__))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert agree(results(), expected)
+    assert sum("not used" in str(warning.message) for warning in caught) == (wrong is not None)
 
 
 @pytest.mark.cuda

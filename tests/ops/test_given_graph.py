@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from torch_geometric.data import Batch, Data
 
 import pygno
-from pygno.ops.geometry import make_balls
-from pygno.ops.given_graph import given_graph
+from pygno.ops.graph.geometry import make_balls
+from pygno.ops.graph.given import given_graph
 
 pytestmark = pytest.mark.filterwarnings("error:edge_index lacks pairs")
 

@@ -7,21 +7,16 @@ import torch
 
 import pygno
 from pygno.nn import GNOConv, LocalAttention
-from pygno.ops import (
-    aggregate,
-    attention_on_cpu,
-    attention_on_gpu,
-    native,
-    segment_softmax,
-    segment_sum,
-)
+from pygno.ops import aggregate, segment_softmax, segment_sum
+from pygno.ops.attention import on_cpu, on_gpu
+from pygno.ops.backends import native
 
 ROWS = [0, 0, 1, 63, 64, 0, 65, 700, 2, 0, 0, 0, 97, 1, 1, 128, 31, 0]
 
 
 @pytest.fixture
 def any_edges(monkeypatch):
-    monkeypatch.setattr("pygno.ops.given_graph._check_complete", lambda *_: None)
+    monkeypatch.setattr("pygno.ops.graph.given._check_complete", lambda *_: None)
 
 
 def assert_matches_reference(function, leaves, tolerance):
@@ -106,7 +101,7 @@ def test_integral_over_very_uneven_rows(fast_backend, kernel, channels, hidden, 
 )
 def test_attention_over_very_uneven_rows(fast_backend, monkeypatch, heads, width, dtype, scratch):
     monkeypatch.setattr(native, "SCRATCH_BYTES", scratch)
-    for module in (attention_on_cpu, attention_on_gpu):  # Not all heads fit in one group.
+    for module in (on_cpu, on_gpu):  # Not all heads fit in one group.
         monkeypatch.setattr(module, "GROUP_BYTES", 250_000 if scratch else 0)
     layer = LocalAttention(heads * width, heads, 3, 0.9, mollifier="quartic").to(dtype)
     layer.key.bias.requires_grad_(False)  # A softmax ignores it, so its gradient is rounding.

@@ -9,7 +9,7 @@ from torch_geometric import EdgeIndex
 
 import pygno
 from pygno.ops import edge_offsets
-from pygno.ops.search import count_neighbors
+from pygno.ops.graph.search import count_neighbors
 
 
 def brute_force(source, query, radius, batch=None, period=None):
@@ -140,7 +140,7 @@ def test_a_huge_graph_is_refused_without_being_built(backend):
 
 
 def test_a_graph_is_refused_by_the_memory_that_is_free(monkeypatch):
-    monkeypatch.setattr("pygno.ops.search.free_memory", lambda: 2 * 10**9)
+    monkeypatch.setattr("pygno.ops.graph.search.free_memory", lambda: 2 * 10**9)
     with pytest.raises(ValueError, match=r"over 31,250,000 pairs .* no more fit in the memory"):
         pygno.radius_graph(torch.zeros(20_000, 3), 1)
 

@@ -17,8 +17,8 @@ from pygno.ops import (
     segment_sum,
     to_csr,
 )
-from pygno.ops.backend import backend_for
-from pygno.ops.reduce import row_max
+from pygno.ops.backends.choice import backend_for
+from pygno.ops.graph.reduce import row_max
 
 lengths = st.lists(st.sampled_from([0, 0, 1, 2, 7, 300]), max_size=8)
 shapes = st.sampled_from([(), (1,), (3,), (16,), (37,), (2, 9), (0,)])

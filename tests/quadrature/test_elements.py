@@ -10,8 +10,8 @@ from pygno import from_cells
 from pygno.cells.elements import ELEMENTS, block_name, from_gmsh_order
 from pygno.cells.lattices import vtk_lattice
 from pygno.quadrature import boundary_weights, cell_centers
-from pygno.quadrature.elements import shape_functions
-from pygno.quadrature.linear import linear_cells
+from pygno.quadrature.cells.elements import shape_functions
+from pygno.quadrature.cells.linear import linear_cells
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -11,7 +11,7 @@ from torch_geometric.data import Batch, Data
 from pygno import from_cells, from_points
 from pygno.cells.elements import ELEMENTS
 from pygno.quadrature import boundary_weights, cell_centers
-from pygno.quadrature.linear import linear_cells
+from pygno.quadrature.cells.linear import linear_cells
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from refinement.meshes import DIMS, box
 
 import pygno
-from pygno.quadrature.subdivision import SHAPES, halve
+from pygno.mesh.subdivision import SHAPES, halve
 from pygno.refinement.domain import cell_widths, mesh_of
 from pygno.refinement.families import families, zoom
 

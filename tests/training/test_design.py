@@ -15,10 +15,10 @@ import pygno
 from pygno import transforms as T
 from pygno.datasets import Airfoils
 from pygno.mesh import patch, surface
-from pygno.mesh.nearest import SimplexTree
-from pygno.mesh.scan import _nearest_point
+from pygno.mesh.nearest.scan import _nearest_point
+from pygno.mesh.nearest.tree import SimplexTree
 from pygno.training import evaluate, sensitivity
-from pygno.training.exporting import _corner_normals
+from pygno.training.inference.exporting import _corner_normals
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(trivial baseline|own training cases|novelty)")
 

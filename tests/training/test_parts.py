@@ -6,12 +6,12 @@ from refinement.meshes import box, cloud, saddle
 from torch_geometric.data import Data
 
 from pygno.training.data.case import Case
-from pygno.training.data.drawing import drawn, rounds_of
-from pygno.training.data.jitter import Jitter
 from pygno.training.data.sample import solved
+from pygno.training.data.sampling.drawing import drawn, rounds_of
+from pygno.training.data.sampling.jitter import Jitter
 from pygno.training.data.schema import Schema
 from pygno.training.data.splitting import split
-from pygno.training.data.survey import spacing
+from pygno.training.data.statistics import spacing
 from pygno.training.fit.soap import Soap
 
 

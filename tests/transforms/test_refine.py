@@ -7,8 +7,8 @@ from transforms.samples import KINDS, block, on_outside, unit_box
 
 import pygno
 from pygno import transforms as T
+from pygno.mesh.subdivision import halve
 from pygno.quadrature import boundary_weights, cell_centers
-from pygno.quadrature.subdivision import halve
 from pygno.refinement.domain import mesh_of
 
 

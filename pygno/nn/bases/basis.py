@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pygno.nn.latent import Sites
-from pygno.nn.layer import WideBuffers, check_count, check_dim
-from pygno.ops.backend import accumulation_dtype
-from pygno.ops.point_blocks import Blocks, in_blocks, join, sum_over
+from pygno.checks import check_count, check_dim
+from pygno.nn.base import WideBuffers
+from pygno.nn.spectral.latent import Sites
+from pygno.ops.chunking import Blocks, in_blocks, join, sum_over
+from pygno.ops.dtypes import accumulation_dtype
 
 
 class Basis(WideBuffers):

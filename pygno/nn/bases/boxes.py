@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from pygno.checks import Bounds, check_bounds, check_count, check_dim, check_inside, per_axis
 from pygno.nn.bases.basis import Basis
-from pygno.nn.latent import Sites
-from pygno.nn.layer import Bounds, check_bounds, check_count, check_dim, check_inside, per_axis
-from pygno.ops.backend import accumulation_dtype, floating_dtype
+from pygno.nn.spectral.latent import Sites
+from pygno.ops.dtypes import accumulation_dtype, floating_dtype
 from pygno.ops.grids import Axis
 
 # On a CPU, a product with the matrix of fewer waves than this is quicker than the whole FFT.

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.calculus.barycentric import hat_gradients
+from pygno.checks import check_count
 from pygno.nn.bases.nodal import NodalBasis, simplices_of
-from pygno.nn.latent import Sites
-from pygno.nn.layer import check_count
+from pygno.nn.spectral.latent import Sites
 from pygno.ops import ranks
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from pygno.checks import check_count, check_widths
 from pygno.nn.bases.basis import Basis
 from pygno.nn.field import Field
-from pygno.nn.layer import check_count, check_widths
-from pygno.ops.geometry import Period
+from pygno.ops.graph.geometry import Period
 
 
 class LearnedBasis(Basis):

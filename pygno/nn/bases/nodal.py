@@ -8,15 +8,15 @@ from torch_geometric.data import Data
 
 from pygno.calculus.barycentric import solid_simplices
 from pygno.calculus.parts import parts_of
-from pygno.mesh.nearest import SimplexTree, nearest_point
+from pygno.checks import check_dim, check_weights
+from pygno.mesh.nearest.tree import SimplexTree, nearest_point
 from pygno.nn.bases.basis import Basis
-from pygno.nn.latent import Sites
-from pygno.nn.layer import check_dim, check_weights
-from pygno.ops.backend import accumulation_dtype, floating_dtype
-from pygno.ops.geometry import make_balls
+from pygno.nn.spectral.latent import Sites
+from pygno.ops.dtypes import accumulation_dtype, floating_dtype
+from pygno.ops.graph.geometry import make_balls
 from pygno.ops.memo import Memo, is_same
 from pygno.ops.samples import least_weight
-from pygno.quadrature.delaunay import triangulate
+from pygno.quadrature.clouds.delaunay import triangulate
 
 
 class NodalBasis(Basis):

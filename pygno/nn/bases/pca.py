@@ -8,8 +8,8 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data
 
 from pygno.calculus import Stencils, differentiate
+from pygno.checks import check_count, check_dim
 from pygno.nn.bases.nodal import NodalBasis, simplices_of
-from pygno.nn.layer import check_count, check_dim
 from pygno.ops.memo import is_same
 
 

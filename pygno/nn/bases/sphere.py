@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from pygno.checks import check_count, check_dim
 from pygno.nn.bases.basis import Basis
-from pygno.nn.layer import check_count, check_dim
-from pygno.ops.backend import floating_dtype
-from pygno.ops.samples import can_read
+from pygno.ops.backends.tracing import is_eager
+from pygno.ops.dtypes import floating_dtype
 
 _MOST_MODES = 1024  # Some hundred degrees on, the polynomials overflow at the poles.
 
@@ -66,7 +66,7 @@ def _directions(pos: Tensor) -> Tensor:
     """The origin passes, because padding and the sources of weight zero are put there."""
     square = pos.square().sum(1, keepdim=True)
     radius = square.masked_fill(square == 0, 1).sqrt()
-    if can_read(pos) and ((radius - 1).abs() > 0.25).any():
+    if is_eager(pos) and ((radius - 1).abs() > 0.25).any():
         raise ValueError(
             f"pos must lie on the unit sphere, but is from {radius.min():.3g} to "
             f"{radius.max():.3g} from the origin. Divide it by the sphere's radius, and "

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pygno.checks import Bounds, check_choice
 from pygno.nn.bases.boxes import BoxBasis, counts_per_axis
-from pygno.nn.layer import Bounds, check_choice
 
 _HALVINGS = 12  # of the unit interval, in the table of the mother wavelet
 

@@ -13,8 +13,8 @@ from pygno.data import case_field_key, point_field_key
 from pygno.mesh import patch, patch_names
 from pygno.mesh.attributes import key_of, pos_of
 from pygno.mesh.cells import cells_of, dim_of
-from pygno.mesh.nearest import SimplexTree
-from pygno.models.walls import Walls, at_corners, walls_of
+from pygno.mesh.nearest.tree import SimplexTree
+from pygno.models.parts.walls import Walls, at_corners, walls_of
 from pygno.nn import Interpolate
 from pygno.ops import ranks
 from pygno.quadrature import cell_centers

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pygno.models.walls import cosines
+from pygno.models.parts.walls import cosines
 
 _CHUNK = 2**16
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pygno.models.gaussian_process import MOST_CASES, gaussian_kernel, leave_one_out_errors
+from pygno.models.parts.gaussian_process import MOST_CASES, gaussian_kernel, leave_one_out_errors
 from pygno.training.data.sample import Sample, by_target
 from pygno.training.data.schema import Schema
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from pygno.training.data.case import Case
 from pygno.training.data.description import Description, describe
-from pygno.training.data.drawing import favouring_walls, one_pass, rounds_of
 from pygno.training.data.outliers import find_outliers, sizes_of
 from pygno.training.data.sample import Sample, regions_of, solved
+from pygno.training.data.sampling.drawing import favouring_walls, one_pass, rounds_of
 from pygno.training.data.schema import CASE, NODES, Schema, channels
 from pygno.training.data.splitting import Split
+from pygno.training.data.statistics import Survey, Surveyor
 from pygno.training.data.store import Entry, Store
 from pygno.training.data.study import Solid, raise_faults
 from pygno.training.data.surface import body_faces
-from pygno.training.data.survey import Survey, Surveyor
 
 Report = Callable[[float, str], None]
 """Is told the fraction that is done, and of what."""

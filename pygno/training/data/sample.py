@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from pygno.ops.constants import constant
 from pygno.training.data.case import Case
 from pygno.training.data.schema import CASE, Location, Schema, by_field
 
@@ -39,7 +40,7 @@ class Sample(NamedTuple):
         return self.weight * (self.location == 0)
 
     def to(self, device: torch.device) -> "Sample":
-        return Sample(*(part.to(device) for part in self))
+        return Sample(*(part.to(device, non_blocking=device.type != "cpu") for part in self))
 
     def rows(self, index: slice) -> "Sample":
         return Sample(*(part[index] for part in self))
@@ -110,7 +111,7 @@ def on_targets(sample: Sample, schema: Schema) -> Tensor:
     """Whether each point lies on each target's location, ``[b, n, targets]``."""
     locations = schema.locations
     own = [locations.index(field.location) for field in schema.targets]
-    return sample.location[..., None] == sample.location.new_tensor(own)
+    return sample.location[..., None] == constant(own, sample.location)
 
 
 def on_channels(sample: Sample, schema: Schema) -> Tensor:

@@ -15,13 +15,13 @@ from torch_geometric.data import Data
 from pygno.datasets import MeshFolder
 from pygno.io import MeshError
 from pygno.io.case_table import Table, read_table
-from pygno.io.formats import suffix_of
-from pygno.io.openfoam import has_run
+from pygno.io.formats.openfoam import has_run
+from pygno.io.registry import suffix_of
 from pygno.mesh import Flattened, NotPlanar, flatten
 from pygno.mesh.attributes import key_of, pos_of
-from pygno.mesh.bands import flatten_band
 from pygno.mesh.cells import dim_of
-from pygno.models.call import check_place
+from pygno.mesh.planar.bands import flatten_band
+from pygno.models.parts.call import check_place
 from pygno.training.data.case import Case, MissingField
 
 Source = str | os.PathLike[str] | Sequence[Data]

@@ -12,7 +12,7 @@ from pygno.mesh import surface
 from pygno.mesh.cells import cells_of, components, in_domain, keep_cells, per_cell, select_cells
 from pygno.mesh.orientation import rim_weld
 from pygno.mesh.sides import area_vectors
-from pygno.models.walls import Walls
+from pygno.models.parts.walls import Walls
 from pygno.training.data.case import NODE_NUMBER, Case
 from pygno.training.data.schema import Schema
 

@@ -19,7 +19,7 @@ from pygno.training.data.sample import Sample, by_target, regions_of
 from pygno.training.data.schema import CASE, by_field
 from pygno.training.data.study import Source, Study, raise_faults
 from pygno.training.evaluation.scores import Score, entries_of, finite, mean_of, scores_of
-from pygno.training.predictor import Predictor
+from pygno.training.inference.predictor import Predictor
 from pygno.training.surrogate import Surrogate
 
 Errors = list[float | None]

@@ -21,7 +21,7 @@ from pygno.training.data.case import Case
 from pygno.training.data.sample import by_target, regions_of
 from pygno.training.data.schema import CASE, Field
 from pygno.training.evaluation.scores import Score
-from pygno.training.predictor import Predictor
+from pygno.training.inference.predictor import Predictor
 
 _MAX_TARGETS, _COLUMNS = 4, 3
 _MAX_DRAWN = 200_000  # nodes; Matplotlib takes minutes for more cells

@@ -24,8 +24,9 @@ def study_surrogate(
         warnings.warn(message, stacklevel=1)
 
     def standardized(mesh: Data) -> Tensor:
+        mesh = mesh.update({"origin": data.origin}).to(network.device)
         x = network.scaling.in_units(mesh.x[:, None, : model.in_channels].double())
-        sample = predictor.sample(Case(mesh.update({"origin": data.origin})), x, [NODES])
+        sample = predictor.sample(Case(mesh), x, [NODES])
         return network.standard_answer(sample, sample.x[:, :, 0])[0]
 
     standardized.__name__ = type(model.model).__name__

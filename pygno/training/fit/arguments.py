@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from pygno.nn.layer import check_positive
+from pygno.checks import check_count, check_positive, plain
 from pygno.training import presets
 from pygno.transforms.attributes import names_of
-from pygno.transforms.transform import check_count, plain
 
 
 def checked_settings(model: str, inputs: list[str], passed: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pygno.training.config import Config, Link, Settings
 from pygno.training.data.schema import Field
-from pygno.training.data.survey import Survey, check_cell_dim
+from pygno.training.data.statistics import Survey, check_cell_dim
 
 _ANEW = "Train without init."
 # The roles in new cases that an input's role in the model can serve.

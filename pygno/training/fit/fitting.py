@@ -11,18 +11,19 @@ from typing import Any
 
 import torch
 
-from pygno.nn.layer import check_choice, check_positive
+from pygno.checks import check_choice, check_count, check_positive
 from pygno.training import presets, runs
 from pygno.training.config import Config, Settings
-from pygno.training.data.batches import Batches
 from pygno.training.data.case import Case
 from pygno.training.data.outliers import CHOICES
-from pygno.training.data.pools import write_pools
 from pygno.training.data.reading import Report, Request, read_study
+from pygno.training.data.sampling.batches import Batches
+from pygno.training.data.sampling.pools import write_pools
 from pygno.training.data.splitting import split_study
+from pygno.training.data.statistics import Survey
 from pygno.training.data.store import Store
 from pygno.training.data.study import Source, Study
-from pygno.training.data.survey import Survey
+from pygno.training.devices import device_of, repeating
 from pygno.training.extra import require
 from pygno.training.fit.arguments import checked_names, checked_settings
 from pygno.training.fit.fine_tuning import check_same_task, tuned_config
@@ -35,7 +36,6 @@ from pygno.training.fit.validation import HeldOut
 from pygno.training.knowledge import knowledge_of, weights_in
 from pygno.training.surrogate import Surrogate, load_model
 from pygno.training.uncertainty import fit_pattern
-from pygno.transforms.transform import check_count
 
 MAX_SECONDS = 600.0
 _STEP_SECONDS = 0.05  # what a step counts for, when the size of the model is chosen
@@ -69,6 +69,9 @@ def train(
     rollout: int | None = None,
     noise: float = 0.0,
     seed: int = 0,
+    device: str | torch.device | None = None,
+    deterministic: bool = False,
+    compile: bool = False,
     trainer: Mapping[str, Any] | None = None,
     distributed: bool | None = None,
     report: Report | None = None,
@@ -104,7 +107,7 @@ def train(
         max_seconds: Of training and validation, over all resumptions. The learning rate reaches
             zero at this limit or at ``max_steps``. With neither it is 600, or a resumed run keeps
             its own. Giving either replaces both.
-        max_steps: With this limit alone, a run can be repeated exactly.
+        max_steps: With this limit alone a run repeats exactly: on a GPU, only if ``deterministic``.
         resume: Go on from the last checkpoint in ``out``, if there is one.
         validation: The fraction of the cases that is held out, or another folder or data set.
             These cases calibrate the standard deviations.
@@ -119,6 +122,10 @@ def train(
             Files are then time series, and fields ``[n, times, ...]``, or ``[n]`` if constant.
         noise: Added to the first state of a rollout, in standard deviations of the targets.
         seed: Of the split, the first weights and the batches.
+        device: ``"cpu"``, ``"cuda"`` or such as ``"cuda:1"``. By default the GPU, if there is one.
+        deterministic: Use only sums of a fixed order, which on a GPU are slower.
+        compile: Compile the model and the loss with ``torch.compile``, on a GPU into CUDA graphs.
+            The time that this takes counts towards ``max_seconds``.
         trainer: Arguments for ``lightning.Trainer``, such as ``callbacks`` or ``logger``. They
             see ``training_error``, ``validation_error`` and ``validation/NAME`` for each score.
         distributed: If torchrun started this process, share each step's cases with its others.
@@ -136,8 +143,8 @@ def train(
         None if max_seconds is None else check_positive(max_seconds, "max_seconds"),
         None if max_steps is None else check_count(max_steps, "max_steps"),
     )
-    job, report = Job(distributed), report or (lambda *_: None)
-    with locked(folder) if job.rank == 0 else contextlib.nullcontext():
+    job, report = Job(distributed, device_of(device)), report or (lambda *_: None)
+    with locked(folder) if job.rank == 0 else contextlib.nullcontext(), repeating(deterministic):
         return _train(arguments, input_names, target_names, limits, job, report)
 
 
@@ -229,7 +236,7 @@ def _train(
             runs.remove_drafts(folder)
             runs.write_checkpoint(folder, start)
         if loop is not None:
-            loop.run(arguments["trainer"] or {})
+            loop.run(arguments["trainer"] or {}, arguments["compile"])
         _finish(surrogate, start, batches, held_out, objective)
         if job.rank == 0:
             runs.write_checkpoint(folder, start)

@@ -23,8 +23,13 @@ def launched() -> tuple[int, int]:
 class Job:
     """All of torchrun's processes, or this one alone. Rank 0 writes the files."""
 
-    def __init__(self, is_shared: bool | None) -> None:
+    def __init__(self, is_shared: bool | None, device: torch.device) -> None:
         self.rank, self.size = launched() if is_shared else (0, 1)
+        if self.size > 1 and device.index is not None:
+            raise ValueError(
+                f"each rank takes a GPU of its own. Pass device=cuda, and not {device}."
+            )
+        self.device = device
         others = next((int(os.environ[name]) for name in _LAUNCHERS if name in os.environ), 1)
         if is_shared and others > 1 and not distributed.is_torchelastic_launched():
             raise ValueError(
@@ -38,7 +43,7 @@ class Job:
                 stacklevel=3,
             )
         if self.size > 1 and not distributed.is_initialized():
-            distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(_leave)
         # The numbers below are on the host, whatever the gradients travel by.
         self._group = distributed.new_group(backend="gloo") if self.size > 1 else None
@@ -69,9 +74,15 @@ class Job:
         from lightning.pytorch.plugins import environments
 
         if self.size == 1:  # Also inside a cluster's job.
-            return {"devices": 1, "plugins": [environments.LightningEnvironment()]}
+            devices = [self.device.index] if self.device.type == "cuda" and self.device.index else 1
+            return {
+                "accelerator": self.device.type,
+                "devices": devices,
+                "plugins": [environments.LightningEnvironment()],
+            }
         local = int(os.environ["LOCAL_WORLD_SIZE"])
         return {
+            "accelerator": self.device.type,
             "strategy": "ddp_find_unused_parameters_true" if may_skip_parameters else "ddp",
             "devices": local,
             "num_nodes": self.size // local,

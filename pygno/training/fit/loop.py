@@ -6,7 +6,7 @@ import logging
 import math
 import statistics
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -17,9 +17,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
-from pygno.training.data.batches import Batches
+from pygno.nn.geometry import Geometry
 from pygno.training.data.reading import Report
 from pygno.training.data.sample import Sample
+from pygno.training.data.sampling.batches import Batches
 from pygno.training.evaluation.scores import finite, overall
 from pygno.training.fit.job import Job
 from pygno.training.fit.loss import Objective
@@ -72,11 +73,15 @@ class Loop(lightning.LightningModule):
         self._peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self._decayed = surrogate.model.case_weights() if self.settings.weight_decay else []
         self._errors: list[float] = []
+        self._unread: tuple[int, Tensor] | None = None
         self._saved_at, self._rested_at, self._may_be_kept = self.progress.fraction(), 0.0, False
 
-    def run(self, options: Mapping[str, Any]) -> None:
+    def run(self, options: Mapping[str, Any], compile: bool) -> None:
+        self._loss: Callable[..., tuple[Tensor, Tensor]] = self.loss_of
+        if compile:
+            mode = "reduce-overhead" if self.job.device.type == "cuda" else None
+            self._loss = torch.compile(self.loss_of, mode=mode)
         defaults = {
-            "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
             "max_epochs": 1,
             "gradient_clip_val": 1.0,
             "logger": False,
@@ -98,7 +103,9 @@ class Loop(lightning.LightningModule):
                     "several devices, start it with torchrun and pass distributed=True."
                 )
             try:
-                batches = DataLoader(self.batches, batch_size=None, sampler=self._steps())
+                batches = DataLoader(
+                    self.batches, None, sampler=self._steps(), collate_fn=self._prepared
+                )
                 trainer.fit(self, batches, range(1))  # One validation step takes all the cases.
             except SystemExit:  # Lightning's answer to Ctrl-C and to SIGTERM
                 raise KeyboardInterrupt from None
@@ -106,6 +113,12 @@ class Loop(lightning.LightningModule):
     def _steps(self) -> Iterator[tuple[int, float]]:
         for step in itertools.count(self.progress.step):
             yield step, self.progress.fraction(step)
+
+    def _prepared(self, item: Any) -> tuple[Sample, Geometry | None, float]:
+        return item[0], self.network.prepare(item[0]), item[1]
+
+    def loss_of(self, sample: Sample, geometry: Geometry | None) -> tuple[Tensor, Tensor]:
+        return self.objective(sample, *self.network.beside_truth(sample, True, geometry))
 
     def configure_optimizers(self) -> Optimizer:
         if state := self.checkpoint.optimizer:
@@ -115,8 +128,11 @@ class Loop(lightning.LightningModule):
     def on_train_start(self) -> None:
         self._started = monotonic() - self.progress.seconds
 
-    def training_step(self, batch: tuple[Sample, float], _: int) -> Tensor:
-        progress, (sample, part) = self.progress, batch
+    def training_step(self, batch: tuple[Sample, Geometry | None, float], _: int) -> Tensor:
+        progress, (sample, geometry, part) = self.progress, batch
+        self._read_loss()
+        if self.device.type == "cuda":  # For dropout. The batch has seeded the CPU's generator.
+            torch.cuda.default_generators[self.device.index].manual_seed(torch.initial_seed())
         rate = min(1, (progress.step + 1) / _WARMUP) * min(1, (1 - progress.fraction()) / _DECAY)
         for group, peak in zip(self.optimizer.param_groups, self._peak_rates, strict=True):
             group["lr"] = rate * peak
@@ -126,17 +142,25 @@ class Loop(lightning.LightningModule):
             with torch.no_grad():
                 torch._foreach_mul_(self._decayed, 1 - decay)
 
-        loss, error = self.objective(sample, *self.network.beside_truth(sample, is_training=True))
-        whole_loss, whole_error = self.job.total(part * loss.item(), part * error.item())
-        if not math.isfinite(whole_loss):
-            raise ValueError(
-                f"the loss is not finite at step {progress.step}. Train anew with a lower "
-                f"learning rate than {max(self._peak_rates):g}."
-            )
-        self._errors.append(whole_error)
+        loss, error = self._loss(sample, geometry)
+        self._unread = progress.step, part * torch.stack([loss.detach(), error])
         if self._is_watched:  # Logging takes a twentieth of a step.
+            self._read_loss()
             self.log("training_error", self._errors[-1], batch_size=1)
         return loss * (part * self.job.size)  # Lightning takes the mean over the ranks.
+
+    def _read_loss(self) -> None:
+        """A step's one read from the device. It comes after the next batch has been drawn."""
+        if self._unread is None:
+            return
+        (step, values), self._unread = self._unread, None
+        loss, error = self.job.total(*values.tolist())
+        if not math.isfinite(loss):
+            raise ValueError(
+                f"the loss is not finite at step {step}. Train anew with a lower "
+                f"learning rate than {max(self._peak_rates):g}."
+            )
+        self._errors.append(error)
 
     def on_train_batch_end(self, *_: Any) -> None:
         progress = self.progress
@@ -170,12 +194,13 @@ class Loop(lightning.LightningModule):
         self.report(self.progress.fraction(), self.progress.summary())
 
     def on_train_end(self) -> None:
-        if self._errors:  # One of Lightning's own limits has ended the run.
+        if self._errors or self._unread:  # One of Lightning's own limits has ended the run.
             self.eval()
             self._checkpoint(True)
 
     def _checkpoint(self, may_be_kept: bool) -> dict[str, Any]:
         """Returns its row of the history."""
+        self._read_loss()
         progress, checkpoint, began = self.progress, self.checkpoint, monotonic()
         scores, losses, errors = self.held_out.validate(self.network, self.objective)
         error, baseline = map(finite, overall(scores))

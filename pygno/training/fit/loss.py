@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pygno.losses import LpLoss
+from pygno.ops.constants import constant
 from pygno.training.config import Config
 from pygno.training.data.sample import Sample, on_targets
 from pygno.training.data.schema import CASE, by_field
@@ -31,13 +31,11 @@ class Objective:
 
     def __init__(self, config: Config, loss: Loss | None) -> None:
         self.config, self.schema, self.loss = config, config.schema, loss
-        self._squared_distance = LpLoss(per_channel=True, root=False, reduction="none")
         targets, links = config.targets, config.links
         self._owner = [k for k, field in enumerate(targets) for _ in range(field.channels)]
-        self._sums = torch.eye(len(targets), dtype=torch.float64)[self._owner]
+        self._sums = torch.eye(len(targets))[self._owner].tolist()
         self._shift, self._scale = (
-            torch.tensor([v for link in links for v in getattr(link, key)], dtype=torch.float64)
-            for key in ("shift", "scale")
+            [v for link in links for v in getattr(link, key)] for key in ("shift", "scale")
         )
         state = config.x if self.schema.is_series else config.y
         rows = [row[-len(self._owner) :] for row in (state.mean, state.std, config.y.std)]
@@ -53,20 +51,21 @@ class Objective:
                 ((mean + variance) / variance).where(variance > 0, 0).sqrt(),
                 mean.new_tensor([field.location == CASE for field in targets]),
             ]
-        )
+        ).tolist()
 
     def __call__(self, sample: Sample, out: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
         """For values ``[b, n, times, c]``."""
-        usual_square, least, size_over_change, size_over_spread, scalar = self._constants.to(out)
+        usual_square, least, size_over_change, size_over_spread, scalar = constant(
+            self._constants, out
+        )
         is_own, is_scalar = on_targets(sample, self.schema), scalar > 0
         weight = _normalized(sample.importance, is_own)
         # Off its own location a target is zero, so one integral serves all.
-        out = out * (is_own.to(out) @ self._sums.to(out).T)[:, :, None]
-        squares = self._squared_distance(
-            _as_functions(out), _as_functions(truth), weight.flatten(), _batch_of(weight)
+        out = out * (is_own.to(out) @ constant(self._sums, out).T)[:, :, None]
+        error, size = (
+            self._per_target((weight[:, None] @ f.square().mean(2))[:, 0])
+            for f in ((out - truth).where(weight[..., None, None] > 0, 0), truth)
         )
-        error = self._per_target(squares.mean(0))
-        size = self._per_target((weight[:, None] @ truth.square().mean(2))[:, 0])
         size = size.where((size > 0) & ~is_scalar, usual_square).clamp(min=least)
         relative = (error / size + _TINY).sqrt()
         reported = (relative.detach() * size_over_spread).mean()
@@ -84,7 +83,7 @@ class Objective:
         self, loss: Loss, sample: Sample, out: Tensor, truth: Tensor, is_own: Tensor
     ) -> Tensor:
         """Its mean over the locations, on values that are scaled to order one."""
-        shift, scale = self._shift.to(out), self._scale.where(self._scale > 0, 1).to(out)
+        shift, scale = constant([self._shift, [scale or 1 for scale in self._scale]], out)
         out, truth = (_as_functions((f - shift) / scale).squeeze(0) for f in (out, truth))
         weight = _normalized(sample.weight, is_own).flatten()
         batch, losses = _batch_of(sample.weight), []
@@ -104,7 +103,7 @@ class Objective:
 
     def _peak_error(self, out: Tensor, truth: Tensor, is_own: Tensor, size: Tensor) -> Tensor:
         """Least squares alone rounds a peak off, and so puts a stress on the unsafe side."""
-        level = self._shift.to(out)
+        level = constant(self._shift, out)
         found, wanted = (
             self._per_target((f[:, :, 0] - level).square()) * is_own for f in (out, truth)
         )
@@ -126,7 +125,7 @@ class Objective:
 
     def _per_target(self, values: Tensor) -> Tensor:
         """Sums each target's channels."""
-        return values @ self._sums.to(values)
+        return values @ constant(self._sums, values)
 
 
 def _normalized(weight: Tensor, is_own: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 
 from pygno.training import runs
 from pygno.training.config import Config
-from pygno.training.data.survey import Survey
+from pygno.training.data.statistics import Survey
 
 
 @contextlib.contextmanager

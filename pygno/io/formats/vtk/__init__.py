@@ -1,0 +1,1 @@
+"""VTK's own formats, and the process in which its readers run."""

@@ -1,0 +1,1 @@
+"""The nearest point on a set of simplices."""

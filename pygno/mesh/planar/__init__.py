@@ -1,0 +1,1 @@
+"""Planar cases that were stored with a thickness."""

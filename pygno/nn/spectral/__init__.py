@@ -1,0 +1,1 @@
+"""Layers that pass through finitely many coefficients."""

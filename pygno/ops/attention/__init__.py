@@ -1,0 +1,1 @@
+"""Softmax attention, over whole samples and over balls."""

@@ -1,0 +1,1 @@
+"""The radius search, and sums over the rows of its graph."""

@@ -1,0 +1,1 @@
+"""Quadrature weights from the cells of a mesh."""

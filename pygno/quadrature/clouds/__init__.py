@@ -1,0 +1,1 @@
+"""Quadrature weights for points without cells."""

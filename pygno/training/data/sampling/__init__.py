@@ -1,0 +1,1 @@
+"""The random points that each training step reads."""
