@@ -8,7 +8,7 @@ INSTALL := $(PIP) install --constraint constraints.txt
 NATIVE := $(shell find csrc tests/emulator -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 WERROR := $(if $(CI),ON,OFF)
 
-.PHONY: install demo test lint format docs test-ranks test-gpu-code test-sanitizers test-extensions test-oldest gpu-check benchmark experiment clean
+.PHONY: install demo test lint format site pictures dist test-manual test-ranks test-gpu-code test-sanitizers test-extensions test-oldest gpu-check benchmark experiment clean
 
 install: $(VENV)/.installed
 
@@ -17,7 +17,11 @@ demo: install
 
 # Two processes share the cores, so idle OpenMP threads must sleep, not spin.
 test: lint
-	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist worksteal -m "not torchrun and not triton"
+	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 --dist worksteal \
+		-m "not (torchrun or triton or manual)"
+
+test-manual: site
+	OMP_WAIT_POLICY=passive $(VENV)/bin/pytest --numprocesses 2 -m "manual and not torchrun"
 
 test-ranks: install
 	$(VENV)/bin/pytest -m torchrun
@@ -33,12 +37,24 @@ format: $(VENV)/.tools
 	$(VENV)/bin/ruff format
 	$(VENV)/bin/clang-format -i $(NATIVE) benchmarks/*.cpp
 
-docs: install
-	$(VENV)/bin/python tools/api_reference.py
+site: install
+	$(INSTALL) --group site
+	$(VENV)/bin/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs build/site
+
+pictures: install
+	PYGNO_DRAW=1 $(VENV)/bin/pytest tests/docs -k tutorials
+
+# The wheel is built from the sdist, and gets the oldest manylinux tag that its symbols allow.
+dist: $(VENV)/.tools
+	$(INSTALL) --group dist
+	rm -rf dist build/dist
+	PYGNO_CUDA=$${PYGNO_CUDA:-ON} $(VENV)/bin/python -m build --no-isolation --outdir build/dist
+	$(VENV)/bin/auditwheel repair --wheel-dir dist build/dist/*.whl
+	cp build/dist/*.tar.gz dist
 
 # Without a GPU: a stand-in device, and the Triton kernels interpreted and compiled.
 test-gpu-code: install
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 tests/devices/on_mock_device.py
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 tests/training/on_mock_device.py
 	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses 2 -m triton
 	printf '%s\n' tf32x3 tf32 bfloat16 float16 | xargs -P 2 -n 1 $(VENV)/bin/python tools/compile_triton.py --precisions
 
@@ -73,7 +89,7 @@ test-oldest:
 		tests/nn/test_laws.py tests/training/test_runs.py tests/training/test_guards.py
 
 gpu-check: install
-	PYTHON=$(VENV)/bin/python tools/gpu-check
+	PYTHON=$(VENV)/bin/python tools/gpu-check build/gpu-check
 
 benchmark: install $(VENV)/.extensions
 	$(INSTALL) --group benchmark
@@ -84,7 +100,7 @@ experiment: install
 	$(VENV)/bin/python benchmarks/navier_stokes.py
 
 clean:
-	rm -rf $(VENV) build
+	rm -rf $(VENV) build dist
 
 $(VENV)/.tools: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """pygno beside its peers and the machine's limits. docs/benchmarks.md describes the workloads."""
 
 import argparse
+import math
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from limits import Work, machine_limits
 from measure import describe_machine, extra_bytes, median_seconds
 from workloads import Workload, airfoil, cloud, integral, local_attention, small_meshes, torus
 
+import pygno
 from pygno.ops.backends.native import instruction_set
 
 HEADER = """\
@@ -51,14 +53,14 @@ ROWS = {
 
 
 def report(name: str, device: str, repeats: int, limits: Work) -> None:
-    """A line for the fastest peer, or for each."""
+    """A line for the fastest peer, or for each, as on a GPU."""
     torch.manual_seed(0)
     torch.compiler.reset()
     set_up, geometry, shows_all_peers, _ = ROWS[name]
     if not callable(geometry):
         geometry = partial(cloud, geometry[device == "cuda"])
     contenders, edges, work = set_up(geometry, device)
-    if not shows_all_peers:
+    if not shows_all_peers and device == "cpu":
         trial = median_seconds({k: v for k, v in contenders.items() if k != "pygno"}, 1, device)
         contenders = {k: contenders[k] for k in ("pygno", min(trial, key=trial.__getitem__))}
     seconds = median_seconds(contenders, repeats, device)
@@ -95,10 +97,26 @@ def run_on_avx2(options: list[str]) -> None:
         subprocess.run([sys.executable, __file__, *options], env=os.environ | lowered, check=True)
 
 
+def search_growth(device: str) -> None:
+    """The reference's search, which a GPU without nvcc has, on ten times the points each time."""
+    print("", "| points | seconds | ratio |", "|--:|--:|--:|", sep="\n")
+    last = math.nan
+    for points in (2_000, 20_000, 200_000):
+        data, radius = cloud(points)
+        search = partial(pygno.radius_graph, data.pos.to(device), radius)
+        with pygno.use_backend("reference"):
+            seconds = median_seconds({"": search}, 3, device)[""]
+        print(f"| {points:,} | {seconds:.3g} | {seconds / last:.1f} |".replace("nan", ""))
+        last = seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--precision", choices=["float32", "tf32", "bfloat16"], default="float32", help="of all"
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--avx2", action="store_true", help="hold every workload to AVX2")
     parser.add_argument("--no-header", action="store_true")
@@ -110,15 +128,26 @@ def main() -> None:
         return
     if arguments.avx2 and in_use != "avx2":
         parser.error(f"--avx2 needs a CPU with AVX2, but this run would use {in_use}.")
-    limits = machine_limits(device)
+    torch.set_float32_matmul_precision("high" if arguments.precision == "tf32" else "highest")
+    autocast = torch.autocast(device, torch.bfloat16, arguments.precision == "bfloat16", False)
+    with autocast:
+        limits = machine_limits(device)
     if not arguments.no_header:
         peaks = f"{limits.operations / 1e9:,.0f} GFLOP/s and {limits.bytes / 1e9:,.0f} GB/s"
-        print(f"{describe_machine(device)}: {peaks}", HEADER, sep="\n\n", flush=True)
+        print(
+            f"{describe_machine(device)}, {arguments.precision}: {peaks}",
+            HEADER,
+            sep="\n\n",
+            flush=True,
+        )
     for name in arguments.only:
         if in_use == "avx2" or not ROWS[name].holds_to_avx2:
-            report(name, device, repeats, limits)
+            with autocast:
+                report(name, device, repeats, limits)
         elif in_use == "avx512":
             run_on_avx2(["--only", name, "--repeats", str(repeats), "--no-header"])
+    if "search" in arguments.only:
+        search_growth(device)
 
 
 if __name__ == "__main__":

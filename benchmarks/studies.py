@@ -189,7 +189,8 @@ def rows(study: str, args: argparse.Namespace) -> Iterator[tuple[str, Figures]]:
             continue
         for seconds in args.seconds or [task.seconds]:
             run = args.runs / f"{study} {name} {seconds:g} {args.seed}".replace(" ", "_")
-            model = trained(name, task, args.folder, run, max_seconds=seconds, seed=args.seed)
+            settings = {"max_seconds": seconds, "seed": args.seed, "compile": args.compile}
+            model = trained(name, task, args.folder, run, **settings)
             yield f"{name}, {seconds:g} s", mean_figures(model, task, args.folder)
             if name not in PEERS:
                 yield "the same, on split cells", mean_figures(model, task, args.folder, True)
@@ -203,9 +204,10 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--seconds", nargs="+", type=float, help="a run for each")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--runs", type=Path, default=Path("build/studies"), help="kept, and reused")
     args = parser.parse_args()
-    print(describe_machine("cpu"))
+    print(describe_machine("cuda" if torch.cuda.is_available() else "cpu"))
     for name in args.studies:
         columns: list[str] = []
         for label, figures in rows(name, args):

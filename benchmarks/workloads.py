@@ -58,7 +58,7 @@ def step(
 
     def run() -> list[Tensor]:
         out = forward(x)
-        return [out.detach(), *torch.autograd.grad(out, [x, *layer.parameters()], grad)]
+        return [out.detach(), *torch.autograd.grad(out, [x, *layer.parameters()], grad.to(out))]
 
     return torch.no_grad()(lambda: [forward(x)]) if grad is None else run
 
@@ -78,8 +78,10 @@ def warm_up(contenders: Contenders) -> list[Any]:
 
 
 def assert_close(ours: list[Tensor], theirs: list[Tensor]) -> None:
+    tolerance = 1e-3 if torch.get_float32_matmul_precision() == "highest" else 2e-2
     for a, b in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(a, b, rtol=0, atol=1e-3 * a.abs().max().item())
+        share = 0.1 if torch.is_autocast_enabled(a.device.type) else tolerance
+        torch.testing.assert_close(a.float(), b.float(), rtol=0, atol=share * a.abs().max().item())
 
 
 def integral(

@@ -14,7 +14,7 @@ from pygno import (
     transforms,
 )
 from pygno.data import MeshData
-from pygno.io import MeshError, from_meshio, from_pyvista, from_trimesh, read, write
+from pygno.io import MeshError, from_meshio, from_pyvista, from_trimesh, read, read_series, write
 from pygno.ops import radius_graph, use_backend
 from pygno.plotting import plot
 from pygno.quadrature import from_cells, from_points
@@ -44,6 +44,7 @@ __all__ = [
     "radius_graph",
     "radius_study",
     "read",
+    "read_series",
     "refinement_study",
     "testing",
     "training",

@@ -1,17 +1,75 @@
 """Assertions for the tests of your own layers and models."""
 
+import copy
 import itertools
 import math
+from typing import Any, cast
 
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.data import MeshData
+from pygno.ops import use_backend
 from pygno.quadrature import from_cells
 from pygno.refinement import RefinementReport, refinement_study
 from pygno.refinement.subject import Operator
 
-__all__ = ["assert_converges"]
+__all__ = ["assert_converges", "assert_obeys_laws"]
+
+
+def assert_obeys_laws(
+    layer: torch.nn.Module, data: Data | None = None, *, reads_point_values: bool = False
+) -> None:
+    """Fails, and names the law, unless a layer obeys the five exact laws of the manual.
+
+    It runs a copy in float64 and eval mode, on a random function.
+
+    Args:
+        layer: A module with ``in_channels`` that is called as ``(x, pos, quad_weight, batch)``.
+        data: A mesh or cloud of the size that the layer's radius is meant for. By default that of
+            :func:`assert_converges`.
+        reads_point_values: Exempts a derivative or an interpolant from the law of splitting.
+    """
+    __tracebackhide__ = True
+    if not hasattr(layer, "in_channels"):
+        raise TypeError("layer must have the attribute in_channels, as a pygno.nn.Layer does.")
+    layer, data = copy.deepcopy(layer).cpu().double().eval(), data or _mesh_for(layer)
+    pos, weight, n = data.pos.cpu().double(), data.quad_weight.cpu().double(), len(data.pos)
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(n, cast(int, layer.in_channels), generator=generator, dtype=torch.float64)
+    order = torch.randperm(n, generator=generator)
+    some, split = order[: n * 2 // 3], torch.cat([torch.arange(n), order[: n // 3]])
+    is_kept = torch.isin(torch.arange(n), some)
+
+    def on(index: Tensor, x: Tensor = x, weight: Tensor = weight, batch: Any = None) -> Tensor:
+        return layer(x[index], pos[index], weight[index], batch, None)
+
+    def with_gradient() -> Tensor:
+        leaf = x.clone().requires_grad_()
+        out = on(order, leaf)
+        return torch.cat([out, *torch.autograd.grad(out.sin().sum(), leaf)], 1).detach()
+
+    with use_backend("reference"):
+        reference = with_gradient()
+    laws = {"Every back end gives what the reference gives": (with_gradient(), reference)}
+    with torch.no_grad():
+        whole, part, everything = on(torch.arange(n)), on(some), torch.arange(n)
+        if not reads_point_values:
+            halved = on(split, weight=weight / split.bincount())
+            laws["Splitting a point in two changes nothing"] = halved, whole[split]
+        for value in (1e6, math.nan):
+            out = on(everything, x.where(is_kept[:, None], value), weight * is_kept)
+            laws[f"A source of weight zero has no influence, even at {value:g}"] = out[some], part
+        laws["Permuting the points permutes the output"] = on(order), whole[order]
+        batch = torch.repeat_interleave(torch.tensor([n, len(some)]))
+        together = on(torch.cat([everything, some]), batch=batch)
+        laws["A batch gives what its samples give alone"] = together, torch.cat([whole, part])
+    errors = {
+        law: (a - b).abs().max() / b.abs().max().clamp(min=1e-300) for law, (a, b) in laws.items()
+    }
+    if broken := [f"{law}: off by {e:.1e}." for law, e in errors.items() if not e < 1e-9]:
+        raise AssertionError("\n".join([f"{type(layer).__name__} breaks these laws:", *broken]))
 
 
 def assert_converges(

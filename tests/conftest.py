@@ -1,11 +1,14 @@
 import importlib.util
 import os
 import sys
+import traceback
 from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import _device_constructors
 
 if not torch.cuda.is_available():  # Triton reads this when it is first imported, as pygno does.
     os.environ["TRITON_INTERPRET"] = "1"
@@ -29,6 +32,9 @@ if importlib.util.find_spec("hypothesis"):
 else:  # An offline GPU machine may lack it, and can still run all other tests.
     skip = pytest.mark.skip(reason="needs hypothesis")
     sys.modules["hypothesis"] = MagicMock(given=lambda *_, **__: skip)
+
+
+PACKAGE = str(Path(pygno.__file__).parent)
 
 
 def pytest_addoption(parser):
@@ -82,6 +88,25 @@ def pytest_runtest_setup(item):
             pytest.fail(reason)
 
 
+class MadeByTheTestOn(TorchFunctionMode):
+    """A default device for the test's tensors and layers, and not for what pygno computes.
+
+    There a missing `device=` must fail.
+    """
+
+    def __init__(self, device):
+        self.device = device
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if func in _device_constructors() and kwargs.get("device") is None:
+            codes = (frame.f_code for frame, _ in traceback.walk_stack(None))
+            ours = [code for code in codes if code.co_filename.startswith(PACKAGE)]
+            if not ours or not (ours[-1].co_name == "forward" or "/ops/" in ours[-1].co_filename):
+                kwargs["device"] = self.device
+        return func(*args, **kwargs)
+
+
 def _use_backend(request, monkeypatch):
     name = request.param
     # A wrong kernel must fail its tests, and not give way to the reference.
@@ -90,7 +115,7 @@ def _use_backend(request, monkeypatch):
         interpret_triton(monkeypatch)
         yield name
     elif name == "cuda":
-        with torch.device("cuda"):  # The test's tensors and layers are made there.
+        with MadeByTheTestOn("cuda"):
             yield name
     elif name in ("reference", "extensions"):
         with pygno.use_backend(name):

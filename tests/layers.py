@@ -24,6 +24,7 @@ from pygno.models import (
 from pygno.models.parts.walls import Walls, walls_of
 from pygno.nn import (
     Attention,
+    BallLayer,
     BasisConv,
     BatchNorm,
     CodomainAttention,
@@ -148,6 +149,17 @@ def sensors(**options):
     return EncoderDecoder(encoder, NomadDecoder(2, 2, 4, hidden=(8,)), (8,))
 
 
+class OwnIntegrand(BallLayer):
+    reads_queries = True
+
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.linear = nn.Linear(self.in_channels, self.out_channels)
+
+    def integrand(self, offset, x_source, x_query):
+        return self.linear(x_source * x_query).tanh() * offset[:, :1].cos()
+
+
 def small(kind, dim=2, **options):
     return AsLayer(kind(3, 2, dim, channels=8, depth=1, modes=3, **options))
 
@@ -175,6 +187,8 @@ LAYERS = {
     "own mollifier": lambda: GNOConv(3, 3, 2, 0.3, mollifier=lambda t: (1 - t) ** 4 * (1 + 4 * t)),
     "thinned": lambda: thin_sources(GNOConv(3, 4, 2, 0.3, kernel_inputs=EVERYTHING), 0.5),
     "thinned attention": lambda: thin_sources(LocalAttention(6, 2, 2, 0.3, period=1), 0.4),
+    "own integrand": lambda: OwnIntegrand(3, 2, 2, 0.3, mollifier="quartic"),
+    "own, at two radii": lambda: MultiRadius(thin_sources(OwnIntegrand(3, 2, 2, 0.3)), [0.2, 0.4]),
     "kernel average": lambda: KernelAverage(3, 2, 0.3),
     "pool and back": lambda: PoolAndBack(Pool(0.2)),
     "smooth pool and back": lambda: PoolAndBack(SmoothPool(0.2, period=(None, 1))),

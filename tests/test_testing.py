@@ -3,7 +3,9 @@ import torch
 from refinement.meshes import box
 from refinement.operators import CASES, nearest
 
+import pygno
 from pygno.nn import GNOConv
+from pygno.ops.backends.choice import chosen_backend
 from pygno.testing import assert_converges
 
 
@@ -52,3 +54,37 @@ def test_allow_pointwise_still_needs_a_limit():
 def test_a_sharp_cutoff_on_a_line_is_of_first_order():
     with pytest.raises(AssertionError, match="order is below"):
         assert_converges(GNOConv(1, 4, 1, 0.23), min_order=1.7)
+
+
+class Pointwise(pygno.nn.Layer):
+    def __init__(self, mix):
+        super().__init__(2, 2)
+        self.mix = mix
+
+    def forward(self, x, pos, quad_weight, batch=None, edge_index=None):
+        return self.mix(x, quad_weight, torch.zeros(len(x), dtype=int) if batch is None else batch)
+
+
+def mean(x, weight, batch):
+    return pygno.calculus.mean(x, weight, batch)[batch]
+
+
+@pytest.mark.parametrize(
+    ("mix", "laws"),
+    [
+        (lambda x, w, batch: mean(x, (w > 0).double(), batch), ["Splitting"]),
+        (lambda x, w, batch: mean(x, w, batch) + 0 * x.sum(0), ["at nan"]),
+        (lambda x, w, batch: mean(x, w, 0 * batch), ["A batch"]),
+        (
+            lambda x, w, batch: x.roll(1, 0),
+            ["Splitting", "at 1e+06", "at nan", "Permuting", "A batch"],
+        ),
+        (lambda x, w, batch: mean(x, w, batch) * len(chosen_backend()), ["Every back end"]),
+    ],
+)
+def test_each_broken_law_is_named(mix, laws):
+    pygno.testing.assert_obeys_laws(Pointwise(mean))
+    with pytest.raises(AssertionError) as failure:
+        pygno.testing.assert_obeys_laws(Pointwise(mix))
+    lines = str(failure.value).splitlines()[1:]
+    assert [law in line for law, line in zip(laws, lines, strict=True)] == [True] * len(laws)

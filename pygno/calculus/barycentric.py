@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pygno.calculus.least_squares import Rows
+from pygno.calculus.least_squares import StencilRows
 from pygno.calculus.parts import Part
 from pygno.mesh.nearest.tree import SimplexTree, nearest_point
 from pygno.mesh.sides import boundary_cells
@@ -14,7 +14,7 @@ from pygno.quadrature.cells.linear import linear_cells, surface_triangles
 from pygno.quadrature.clouds.delaunay import triangulate
 
 
-def barycentric(balls: Balls, part: Part) -> Iterator[Rows]:
+def barycentric(balls: Balls, part: Part) -> Iterator[StencilRows]:
     """A query takes its nearest simplex. A node takes the mean over those around it, by size."""
     pos, device = part.balls.source_pos, balls.source_pos.device
     meshed = solid_simplices(part.cells, pos) if part.cells else None
@@ -36,17 +36,17 @@ def barycentric(balls: Balls, part: Part) -> Iterator[Rows]:
             corners = balls.source_pos[found]
             value = nearest_point(balls.query_pos[queries], corners).unsqueeze(1)
             weights = torch.cat([value, hat_gradients(corners)[0]], 1)
-            yield Rows(queries, found, weights, torch.ones_like(queries))
+            yield StencilRows(queries, found, weights, torch.ones_like(queries))
 
 
-def _at_corners(pos: Tensor, simplices: Tensor) -> Iterator[Rows]:
+def _at_corners(pos: Tensor, simplices: Tensor) -> Iterator[StencilRows]:
     gradients, size = hat_gradients(pos[simplices])
     around = size.new_zeros(len(pos)).index_add(
         0, simplices.T.flatten(), size.repeat(simplices.shape[1])
     )
     for node, value in zip(simplices.T, torch.eye(simplices.shape[1]).to(pos), strict=True):
         weights = torch.cat([value.expand(len(node), 1, -1), gradients], 1)
-        yield Rows(
+        yield StencilRows(
             node, simplices, weights * (size / around[node])[:, None, None], torch.ones_like(node)
         )
 

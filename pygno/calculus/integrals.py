@@ -35,7 +35,7 @@ class Measure:
                 raise ValueError(f"batch must number the samples from 0 to {self.count - 1}.")
 
     def values(self, x: Any, name: str = "x") -> Tensor:
-        """``x`` in float64, without the NaN or huge numbers that solvers leave in voids."""
+        """``x`` in float64, without the NaN or huge numbers that solvers leave at zero weight."""
         if not isinstance(x, Tensor) or x.is_complex():
             raise TypeError(f"{name} must be a real tensor, not {getattr(x, 'dtype', type(x))}.")
         if x.dim() < 2 or x.shape[-2] != len(self.weight):

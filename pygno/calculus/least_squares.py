@@ -22,7 +22,7 @@ _CORE = 1e-4  # The weight of a point is 1 / (this + its squared distance from t
 _THIN = 1e-3  # The least stretch. It bounds the ratio of the weights, and so the rounding.
 
 
-class Rows(NamedTuple):
+class StencilRows(NamedTuple):
     """The stencils of ``r`` queries, on ``k`` sources each.
 
     Attributes:
@@ -48,7 +48,7 @@ class Chart(NamedTuple):
 
 def least_squares(
     balls: Balls, queries: Tensor, near: Rings | Nearest, dim: int, degree: int
-) -> Iterator[Rows]:
+) -> Iterator[StencilRows]:
     """Each query gets the smallest of its patches that determine the most degrees."""
     best = torch.full([len(balls.query_pos)], -1)
     level_of = torch.zeros_like(best)
@@ -56,33 +56,37 @@ def least_squares(
     def charts(queries: Tensor, level: int) -> Iterator[tuple[Patches, Chart, Tensor, Tensor]]:
         for patches in near.patches(queries, level):
             patches = Patches(*(part.to(balls.source_pos.device) for part in patches))
-            share = (patches.emphasis / patches.emphasis.sum(1, keepdim=True)).unsqueeze(2)
+            weight = (patches.emphasis / patches.emphasis.sum(1, keepdim=True)).unsqueeze(2)
             offsets = balls.offsets(patches.sources, patches.queries.unsqueeze(1))
-            chart = _chart(offsets, share, dim, near.thinnest)
-            yield patches, chart, share, _determined_degree(chart.points.detach(), share, degree)
+            chart = _chart(offsets, weight, dim, near.thinnest)
+            yield patches, chart, weight, _determined_degree(chart.points.detach(), weight, degree)
 
     for level in range(near.levels):
-        for patches, chart, share, found in charts(queries, level):
+        for patches, chart, weight, found in charts(queries, level):
             rows, is_done = patches.queries.cpu(), found == degree
             level_of[rows[found.cpu() > best[rows]]] = level
             best[rows] = best[rows].maximum(found.cpu())
             own = Chart._make(None if part is None else part[is_done] for part in chart)
-            weights = _fit(own, share[is_done], degree, found[is_done])
-            yield Rows(patches.queries[is_done], patches.sources[is_done], weights, found[is_done])
+            weights = _fit(own, weight[is_done], degree, found[is_done])
+            yield StencilRows(
+                patches.queries[is_done], patches.sources[is_done], weights, found[is_done]
+            )
         queries = queries[best[queries] < degree]
     for level in level_of[queries].unique().tolist():
-        for patches, chart, share, found in charts(queries[level_of[queries] == level], level):
-            yield Rows(patches.queries, patches.sources, _fit(chart, share, degree, found), found)
+        for patches, chart, weight, found in charts(queries[level_of[queries] == level], level):
+            yield StencilRows(
+                patches.queries, patches.sources, _fit(chart, weight, degree, found), found
+            )
 
 
-def _chart(offsets: Tensor, share: Tensor, dim: int, thinnest: float) -> Chart:
-    centre = (share * offsets).sum(1, keepdim=True)
+def _chart(offsets: Tensor, weight: Tensor, dim: int, thinnest: float) -> Chart:
+    centre = (weight * offsets).sum(1, keepdim=True)
     points, query, tangents, heights = offsets - centre, -centre, None, None
     if dim < offsets.shape[2]:
-        tangents = _tangents(offsets.detach(), share, dim)
+        tangents = _tangents(offsets.detach(), weight, dim)
         heights = points - points @ tangents @ tangents.mT
         points, query = points @ tangents, query @ tangents
-    covariance = points.mT @ (share * points)
+    covariance = points.mT @ (weight * points)
     size = covariance.diagonal(0, 1, 2).sum(1)[:, None, None]
     identity = torch.eye(dim).to(points)
     factor = torch.linalg.cholesky(covariance + (thinnest**2 * size + (size == 0)) * identity)
@@ -90,13 +94,13 @@ def _chart(offsets: Tensor, share: Tensor, dim: int, thinnest: float) -> Chart:
     return Chart(points @ scaling, query @ scaling, scaling, tangents, heights)
 
 
-def _tangents(offsets: Tensor, share: Tensor, dim: int) -> Tensor:
+def _tangents(offsets: Tensor, weight: Tensor, dim: int) -> Tensor:
     """From directions and not distances: a long cell sags by more than a thin one is wide."""
     first = offsets.square().sum(2, keepdim=True).argmin(1, keepdim=True)
     direction = torch.nn.functional.normalize(
         offsets - offsets.take_along_dim(first, 1), dim=2, eps=torch.finfo(offsets.dtype).tiny
     )
-    return torch.linalg.eigh(direction.mT @ (share * direction)).eigenvectors[..., -dim:]
+    return torch.linalg.eigh(direction.mT @ (weight * direction)).eigenvectors[..., -dim:]
 
 
 def _monomials(points: Tensor, degree: int, axes: tuple[int, ...] = ()) -> Tensor:
@@ -116,16 +120,16 @@ def _degrees(points: Tensor, degree: int) -> Tensor:
     return points.new_tensor([len(term) for term in streams(points.shape[-1], degree)])
 
 
-def _determined_degree(points: Tensor, share: Tensor, degree: int) -> Tensor:
+def _determined_degree(points: Tensor, weight: Tensor, degree: int) -> Tensor:
     basis, degrees = _monomials(points, degree), _degrees(points, degree)
-    gram = basis.mT @ (share * basis) + 1e-9 * torch.eye(len(degrees)).to(points)
+    gram = basis.mT @ (weight * basis) + 1e-9 * torch.eye(len(degrees)).to(points)
     factor, failed = torch.linalg.cholesky_ex(gram)
     is_weak = (factor.diagonal(0, 1, 2) ** 2 < _MIN_VARIANCE) | (failed[:, None] > 0)
     return (torch.where(is_weak, degrees, degree + 1).amin(1) - 1).clamp(min=0).long()
 
 
 def _stretch(chart: Chart) -> Tensor:
-    """How long the patch is towards each point, in squares and as a share of its size.
+    """How long the patch is towards each point, in squares and as a fraction of its size.
 
     A polynomial misses the function most along a stretched patch. Unless those points count less,
     that error leaks into the second derivative across it, times the square of the aspect ratio.
@@ -136,11 +140,11 @@ def _stretch(chart: Chart) -> Tensor:
     return _THIN + (true + _CORE * width) / (charted + _CORE) / size
 
 
-def _fit(chart: Chart, share: Tensor, degree: int, determined: Tensor) -> Tensor:
+def _fit(chart: Chart, weight: Tensor, degree: int, determined: Tensor) -> Tensor:
     points, query, scaling, tangents, heights = chart
     dim, order = points.shape[2], min(degree, 2)
-    share = torch.where(determined[:, None, None] == degree, share / _stretch(chart) ** 2, share)
-    rows = _functionals(points, query, share, degree, determined)
+    weight = torch.where(determined[:, None, None] == degree, weight / _stretch(chart) ** 2, weight)
+    rows = _functionals(points, query, weight, degree, determined)
     value, first = rows[:, :1], scaling @ rows[:, 1 : dim + 1]
     gradient, dual = first, None
     if tangents is not None and heights is not None:
@@ -162,12 +166,12 @@ def _fit(chart: Chart, share: Tensor, degree: int, determined: Tensor) -> Tensor
 
 
 def _functionals(
-    points: Tensor, query: Tensor, share: Tensor, degree: int, determined: Tensor
+    points: Tensor, query: Tensor, weight: Tensor, degree: int, determined: Tensor
 ) -> Tensor:
     """The weights ``[r, streams, k]`` that give the fit's jet at the query, in the chart."""
     distance = _CORE + (points - query).square().sum(2, keepdim=True)
     basis = _monomials(points, degree)
-    weighted = basis * share / distance * (share * distance).sum(1, keepdim=True)
+    weighted = basis * weight / distance * (weight * distance).sum(1, keepdim=True)
     ridge = _RIDGE * (_degrees(points, degree) > determined[:, None]).to(points)
     inverse = torch.linalg.inv(basis.mT @ weighted + torch.diag_embed(ridge))
     jet = [_monomials(query, degree, axes) for axes in streams(points.shape[2], min(degree, 2))]

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.calculus.barycentric import barycentric
-from pygno.calculus.least_squares import Rows, least_squares
+from pygno.calculus.least_squares import StencilRows, least_squares
 from pygno.calculus.parts import Part, parts_of
 from pygno.calculus.patches import Nearest, Rings
 from pygno.calculus.result import Derivatives, recording
@@ -74,7 +74,7 @@ class Stencils:
             parts = parts_of(data, balls, query_batch, self._is_at_nodes)
             self._assemble([x for part in parts for x in self._rows(balls, part, manifold_dim)])
 
-    def _rows(self, balls: Balls, part: Part, manifold_dim: int | None) -> Iterator[Rows]:
+    def _rows(self, balls: Balls, part: Part, manifold_dim: int | None) -> Iterator[StencilRows]:
         if self.method == "barycentric":
             if not part.cells and manifold_dim not in (None, self._dim):
                 raise ValueError("a curved cloud has no simplices. Use method='least_squares'.")
@@ -91,7 +91,7 @@ class Stencils:
             )
         return least_squares(balls, part.queries, nearest, dim, self.degree)
 
-    def _assemble(self, blocks: list[Rows]) -> None:
+    def _assemble(self, blocks: list[StencilRows]) -> None:
         """A matrix for each derivative, grouped by order. Entries in one place add up."""
         sources, queries = map(len, self._points)
         none = self._points[0].new_zeros(0).long()  # There may be no blocks.
@@ -146,7 +146,7 @@ class Stencils:
 
         def partial(*axes: int) -> Tensor:
             if len(axes) not in products:
-                products[len(axes)] = (self._matrices[len(axes)] @ x).to(floating_dtype(x))
+                products[len(axes)] = self._matrices[len(axes)].times(x).to(floating_dtype(x))
             place = [s for s in self._streams if len(s) == len(axes)].index(axes)
             return products[len(axes)][:, place].movedim(0, -2)
 

@@ -13,6 +13,8 @@ Pair = tuple[Tensor, Tensor]
 class BallSum(Layer):
     """Σ f over the nodes within a radius."""
 
+    takes_pairs = True
+
     def __init__(self, channels: int, radius: float) -> None:
         super().__init__(channels, channels)
         self.radius = radius
@@ -35,6 +37,8 @@ class BallMean(BallSum):
 
 class NearestMean(Layer):
     """The mean of f over the k nearest nodes."""
+
+    takes_pairs = True
 
     def __init__(self, channels: int, k: int) -> None:
         super().__init__(channels, channels)

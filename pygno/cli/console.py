@@ -51,17 +51,17 @@ def working(message: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def progress(message: str) -> Iterator[Callable[[float, str], None]]:
-    """A function that shows a share and a message: as a bar, or in a log as each new message."""
+    """A function that shows the progress and a message: as a bar, or as lines of a log."""
     console, shown = Console(stderr=True), message
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     bar = Progress(*columns, console=console, transient=True, refresh_per_second=4)
     task = bar.add_task(message, total=None)
 
-    def show(share: float, message: str) -> None:
+    def show(done: float, message: str) -> None:
         nonlocal shown
-        bar.update(task, total=1, completed=share, description=message)
+        bar.update(task, total=1, completed=done, description=message)
         if message != shown and not console.is_terminal:
-            say(f"{share:4.0%}  {message}")
+            say(f"{done:4.0%}  {message}")
         shown = message
 
     with bar if console.is_terminal else contextlib.nullcontext():

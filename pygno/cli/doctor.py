@@ -3,11 +3,12 @@
 import math
 import platform
 from collections.abc import Iterator
-from importlib.metadata import version
 from typing import Any
 
 import torch
+import torch_geometric
 
+import pygno
 from pygno.cli import console
 from pygno.ops.attention import local
 from pygno.ops.backends import native, tensor_cores
@@ -51,8 +52,12 @@ def diagnose() -> dict[str, Any]:
     return {
         "format": "pygno.doctor",
         "version": 1,
-        "versions": {name: version(name) for name in ("pygno", "torch", "torch-geometric")}
-        | {"python": platform.python_version()},
+        "versions": {
+            "pygno": pygno.__version__,
+            "torch": torch.__version__,
+            "torch-geometric": torch_geometric.__version__,
+            "python": platform.python_version(),
+        },
         "platform": f"{platform.system()} {platform.machine()}",
         "threads": torch.get_num_threads(),
         "instruction_set": None if missing["native"] else native.instruction_set(),

@@ -16,7 +16,7 @@ from pygno.cli.refine import default_radii, doubling_radii
 from pygno.data import MeshData
 from pygno.mesh.boundary import Boundary, Sides
 from pygno.mesh.cells import dim_of
-from pygno.mesh.diagnostics import find_trouble
+from pygno.mesh.diagnostics import diagnose
 from pygno.mesh.patches import all_patches
 from pygno.quadrature.cells.weights import node_weights
 from pygno.quadrature.inputs import stored_cells
@@ -29,12 +29,12 @@ _MEASURES = {0: "weight", 1: "length", 2: "area", 3: "volume"}
 def describe(data: MeshData, radii: list[float] | None) -> dict[str, Any]:
     # pygno's own format also holds a plain Data, which may lack weights and cells.
     data = data if "quad_weight" in data else ComputeWeights()(data)
-    trouble = find_trouble(data)
+    problems = diagnose(data)
     return {
         "format": "pygno.info",
         "version": 1,
         "num_nodes": len(data.pos),
-        "unused_nodes": sum(t.count for t in trouble if t.kind == "unused_nodes"),
+        "unused_nodes": sum(t.count for t in problems if t.kind == "unused_nodes"),
         "bounds": list(zip(data.pos.amin(0).tolist(), data.pos.amax(0).tolist(), strict=True)),
         "cells": _count_cells(data),
         "measure": float(data.quad_weight.sum()),
@@ -44,7 +44,7 @@ def describe(data: MeshData, radii: list[float] | None) -> dict[str, Any]:
         "case_fields": {name: _value(value) for name, value in data.case_fields().items()},
         **_boundary(data),
         "neighbors": [_neighbors(data.pos, r) for r in sorted(set(radii or _radii(data)))],
-        "trouble": list(map(dataclasses.asdict, trouble)),
+        "trouble": list(map(dataclasses.asdict, problems)),
     }
 
 
@@ -81,9 +81,9 @@ def show_description(about: dict[str, Any]) -> None:
             for n in about["neighbors"]
         ],
     )
-    console.say("Trouble:" if about["trouble"] else "No trouble found.", style="bold")
-    for trouble in about["trouble"]:
-        console.say(f"  {trouble['message']}", style="yellow")
+    console.say("Problems:" if about["trouble"] else "No problems found.", style="bold")
+    for problem in about["trouble"]:
+        console.say(f"  {problem['message']}", style="yellow")
 
 
 def _boundary(data: MeshData) -> dict[str, Any]:

@@ -6,16 +6,12 @@ from collections import Counter
 from pathlib import Path
 
 from pygno.datasets.cache import is_cache_entry
+from pygno.io.case_directory import is_case
 from pygno.io.companions import companions
-from pygno.io.formats.openfoam import is_case
-from pygno.io.reading import SERIES_SUFFIXES
-from pygno.io.registry import SUFFIXES, suffix_of
+from pygno.io.registry import SERIES_SUFFIXES, SUFFIXES, suffix_of
 
 # These suffixes also serve for logs and settings. Each counts only if there is no lower rank.
-_DOUBT = {".xyz": 1, ".pts": 1, ".csv": 2, ".tsv": 2, ".dat": 2, ".xml": 2, ".txt": 3}
-_NOTES = re.compile(
-    r"(?i)(readme|licen[cs]e|notes?|logs?|residuals?|history|metadata|requirements)(?![a-z])"
-)
+_RANKS = {".xyz": 1, ".pts": 1, ".csv": 2, ".tsv": 2, ".dat": 2, ".xml": 2, ".txt": 3}
 
 # A study's tables, of parameters and of predicted numbers.
 _TABLES = ("cases.csv", "predictions.csv")
@@ -48,9 +44,9 @@ def mesh_files(
             f'pattern={pattern!r}. To search its subfolders, give pattern="**/*". The suffixes '
             f"that count are {suffixes}."
         )
-    least = min(map(_doubt, files))
+    least = min(map(_rank, files))
     # A link such as latest.vtu gives way to the file that it points to.
-    files = sorted((f for f in files if _doubt(f) == least), key=lambda f: (not f.is_symlink(), f))
+    files = sorted((f for f in files if _rank(f) == least), key=lambda f: (not f.is_symlink(), f))
     files = list({file.resolve(): file for file in files}.values())
     _check_one_format(files, folder, pattern)
     return sorted(files, key=_natural)
@@ -74,12 +70,11 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 def _may_be_mesh(file: Path, series: bool) -> bool:
     if suffix_of(file) not in (SERIES_SUFFIXES if series else SUFFIXES):
         return False
-    is_note = _doubt(file) > 1 and (_NOTES.match(file.name) or file.name.lower() in _TABLES)
-    return not (is_note or is_cache_entry(file) or file.is_dir())
+    return not (file.name.lower() in _TABLES or is_cache_entry(file) or file.is_dir())
 
 
 def _is_part_of_case(path: Path) -> bool:
-    return _format(path) == ".foam" or path.name.startswith("processor") or _doubt(path) > 0
+    return _format(path) == ".foam" or path.name.startswith("processor") or _rank(path) > 0
 
 
 def _format(path: Path) -> str:
@@ -87,8 +82,8 @@ def _format(path: Path) -> str:
     return _CASE if path.is_dir() else suffix_of(path)
 
 
-def _doubt(file: Path) -> int:
-    return _DOUBT.get(_format(file), 0)
+def _rank(file: Path) -> int:
+    return _RANKS.get(_format(file), 0)
 
 
 def _check_one_format(files: list[Path], folder: Path, pattern: str) -> None:

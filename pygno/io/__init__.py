@@ -9,7 +9,7 @@ from pygno.io.conversion import (
     to_pyvista,
     to_trimesh,
 )
-from pygno.io.reading import read
+from pygno.io.reading import read, read_series
 from pygno.io.writing import write
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "from_pyvista",
     "from_trimesh",
     "read",
+    "read_series",
     "to_meshio",
     "to_pyvista",
     "to_trimesh",

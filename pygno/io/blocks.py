@@ -16,14 +16,14 @@ from pygno.mesh.sides import owners
 from pygno.quadrature.inputs import check_nodes
 
 
-class Block(NamedTuple):
+class GroupedBlock(NamedTuple):
     """A data set, and the names of the groups that it is in."""
 
     names: tuple[str, ...]
     contents: Contents
 
 
-def join_blocks(blocks: Sequence[Block]) -> Contents:
+def join_blocks(blocks: Sequence[GroupedBlock]) -> Contents:
     """The blocks one after another, and then the faces of the patches.
 
     A patch is a block of one dimension less than the highest, whose nodes all lie on nodes of the
@@ -51,7 +51,7 @@ def join_named(parts: Sequence[tuple[str, Contents]]) -> Contents:
     """:func:`join_blocks` for a flat list. Each of several parts with a name becomes a group."""
     if len(parts) == 1:
         return parts[0][1]
-    return join_blocks([Block((name,) if name else (), part) for name, part in parts])
+    return join_blocks([GroupedBlock((name,) if name else (), part) for name, part in parts])
 
 
 def _lies_on(piece: Contents, tree: KDTree) -> bool:
@@ -62,7 +62,7 @@ def _lies_on(piece: Contents, tree: KDTree) -> bool:
     return bool((tree.query(piece.xyz())[0] <= allowed)[nodes].all())
 
 
-def _add_patches(whole: Contents, patches: Sequence[Block]) -> None:
+def _add_patches(whole: Contents, patches: Sequence[GroupedBlock]) -> None:
     pieces = [patch.contents for patch in patches]
     copies = join([Contents(piece.xyz(), piece.cells) for piece in pieces])
     faces, owner = _on_volume(copies, whole)

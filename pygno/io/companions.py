@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from pygno.io.formats.openfoam import case_files
+from pygno.io.case_directory import case_files
 from pygno.io.registry import suffix_of
 
 _PIECE = rb"""<(?:Piece|DataSet)\b[^>]*?\b(?:Source|file)\s*=\s*(?:"([^"]+)"|'([^']+)')"""

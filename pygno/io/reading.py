@@ -13,15 +13,10 @@ import numpy as np
 import torch
 
 from pygno.data import MeshData
+from pygno.io.case_directory import is_case
 from pygno.io.contents import Contents, MeshError, Steps, Unreadable, same_value
-from pygno.io.formats.openfoam import is_case
 from pygno.io.importing import check_options, restore, to_data, warn_of
-from pygno.io.registry import describe_fault, format_of, suffix_of
-
-SERIES_SUFFIXES = (
-    *(".pvd", ".vtkhdf", ".hdf", ".xdmf", ".xmf", ".msh", ".foam", ".case", ".encas", ".cgns"),
-    *(".e", ".exo", ".ex2", ".exii", ".dat", ".tec", ".frd"),
-)
+from pygno.io.registry import SERIES_SUFFIXES, describe_fault, format_of, suffix_of
 
 
 def read(
@@ -78,7 +73,7 @@ def read_series(
     """All time steps of a file on one fixed mesh, with its fields as ``[n, steps, ...]``.
 
     Cell fields are ``[m, steps, ...]``, and ``time`` is ``[1, steps]``.
-    The options are those of :func:`read`.
+    The options are those of :func:`read`. It refuses a mesh that moves or changes.
     """
     check_options(dtype, dim)
     file = Path(path)

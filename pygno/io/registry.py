@@ -4,16 +4,17 @@ import importlib
 from pathlib import Path
 from types import ModuleType
 
+# An asterisk marks a suffix whose files can hold a time series.
 _MODULES = {
-    "gmsh.files": ".msh",
-    "vtk.files": ".vtu .vtk .vtp .vts .vtr .vti .pvtu .pvtp .pvts .pvtr .pvti .vtm .pvd .vtkhdf "
-    ".hdf",
-    "results": ".case .encas .cas .cas.h5 .msh.h5 .dat.h5 .e .exo .ex2 .exii",
-    "cgns": ".cgns",
-    "tecplot": ".dat .tec",
-    "calculix": ".frd",
-    "openfoam": ".foam",
-    "xdmf.files": ".xdmf .xmf",
+    "gmsh.files": ".msh*",
+    "vtk.files": ".vtu .vtk .vtp .vts .vtr .vti .pvtu .pvtp .pvts .pvtr .pvti .vtm .pvd* "
+    ".vtkhdf* .hdf*",
+    "results": ".case* .encas* .cas .cas.h5 .msh.h5 .dat.h5 .e* .exo* .ex2* .exii*",
+    "cgns": ".cgns*",
+    "tecplot": ".dat* .tec*",
+    "calculix": ".frd*",
+    "openfoam": ".foam*",
+    "xdmf.files": ".xdmf* .xmf*",
     "su2": ".su2",
     "abaqus.files": ".inp",
     "nastran": ".bdf .nas .fem",
@@ -29,7 +30,9 @@ _MODULES = {
     "meshio": ".avs .dato .dato.gz .ele .f3grid .h5m .hmf .mdpa .med .node .post .post.gz .ugrid "
     ".vol .vol.gz .xml",
 }
-SUFFIXES = {suffix: name for name, suffixes in _MODULES.items() for suffix in suffixes.split()}
+_MARKED = {suffix: name for name, suffixes in _MODULES.items() for suffix in suffixes.split()}
+SUFFIXES = {suffix.rstrip("*"): name for suffix, name in _MARKED.items()}
+SERIES_SUFFIXES = tuple(suffix[:-1] for suffix in _MARKED if suffix.endswith("*"))
 
 
 def suffix_of(path: Path) -> str:

@@ -34,14 +34,6 @@ class Standardizer(WideBuffers):
         for name in ("mean", "std"):
             self.register_buffer(name, torch.full([self.channels], torch.nan))
 
-    @classmethod
-    def from_statistics(cls, mean: Tensor, std: Tensor) -> Self:
-        """For a known mean and deviation, each ``[channels]``, in their dtype."""
-        standardizer = cls(len(mean))
-        standardizer.mean, standardizer.std = mean.clone(), std.where(std > 0, 1)
-        standardizer._is_fitted = True
-        return standardizer
-
     @torch.no_grad()
     def fit(self, samples: Data | Iterable[Data], key: str = "x") -> Self:
         """Take the statistics of ``data[key]`` in one pass. Each sample counts once.

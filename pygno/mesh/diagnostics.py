@@ -1,5 +1,6 @@
 """What is wrong with a mesh: the nodes, cells and fields that would spoil a model's input."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ _EXAMPLES = 5
 
 
 @dataclass(frozen=True)
-class Trouble:
+class Problem:
     """One kind of fault.
 
     Attributes:
@@ -37,19 +38,23 @@ class Trouble:
     message: str
 
 
-def find_trouble(data: MeshData) -> list[Trouble]:
-    """The faults of one mesh or cloud. Only the cells of the highest dimension are judged."""
+def diagnose(data: MeshData) -> list[Problem]:
+    """The faults of one mesh or cloud, as ``pygno info`` lists them.
+
+    Only the cells of the highest dimension are judged.
+    """
+    data = copy.copy(data).cpu()
     found = [*(_in_cells(data) if dim_of(data) else ()), *_in_fields(data), _in_float32(data)]
-    return [trouble for trouble in found if trouble.count]
+    return [problem for problem in found if problem.count]
 
 
-def _trouble(kind: str, mask: Tensor, noun: str, what: str) -> Trouble:
+def _problem(kind: str, mask: Tensor, noun: str, what: str) -> Problem:
     count, first = int(mask.sum()), mask.nonzero().flatten()[:_EXAMPLES].tolist()
     listed = ", ".join(map(str, first)) + ", ..." * (count > _EXAMPLES)
-    return Trouble(kind, count, first, f"{count:,} {noun}{'s' * (count != 1)} ({listed}): {what}")
+    return Problem(kind, count, first, f"{count:,} {noun}{'s' * (count != 1)} ({listed}): {what}")
 
 
-def _in_cells(data: MeshData) -> Iterator[Trouble]:
+def _in_cells(data: MeshData) -> Iterator[Problem]:
     pos, cells, dim = data.pos.double(), cells_of(data), dim_of(data)
     unused = torch.ones(len(pos), dtype=torch.bool)
     repeated, flat, inverted, folded = torch.zeros(4, len(cells.size), dtype=torch.bool)
@@ -68,15 +73,15 @@ def _in_cells(data: MeshData) -> Iterator[Trouble]:
 
     measure = ("length", "area", "volume")[dim - 1]
     way = "inside out" if dim == 3 else "the other way round from the rest"
-    yield _trouble("unused_nodes", unused, "unused node", "in no cell of the domain; weight 0.")
-    yield _trouble("degenerate_cells", flat, "degenerate cell", f"no {measure}.")
-    yield _trouble(
+    yield _problem("unused_nodes", unused, "unused node", "in no cell of the domain; weight 0.")
+    yield _problem("degenerate_cells", flat, "degenerate cell", f"no {measure}.")
+    yield _problem(
         "inverted_cells", inverted, "inverted cell", f"listed {way}, which the weights ignore."
     )
-    yield _trouble(
+    yield _problem(
         "folded_cells", folded, "folded cell", "an overlap, which makes the weights wrong."
     )
-    yield _trouble("repeated_cells", repeated, "repeated cell", "left out of the weights.")
+    yield _problem("repeated_cells", repeated, "repeated cell", "left out of the weights.")
 
 
 def _is_flat(pos: Tensor, name: str, index: Tensor) -> Tensor:
@@ -89,7 +94,7 @@ def _is_flat(pos: Tensor, name: str, index: Tensor) -> Tensor:
     return torch.cat(flat)
 
 
-def _in_fields(data: MeshData) -> Iterator[Trouble]:
+def _in_fields(data: MeshData) -> Iterator[Problem]:
     faces = list(patch_masks(data).values())
     nodes = [used_nodes(select_cells(cells_of(data), mask), len(data.pos)) for mask in faces]
     places = ("node", data.point_fields(), nodes), ("cell", data.cell_fields(), faces)
@@ -98,7 +103,7 @@ def _in_fields(data: MeshData) -> Iterator[Trouble]:
             bad = ~value.isfinite().unsqueeze(-1).flatten(1).all(1)
             if patches and not bad.all():
                 bad &= ~_is_absent(bad, patches)
-            yield _trouble("non_finite_field", bad, noun, f"NaN or infinity in {name!r}.")
+            yield _problem("non_finite_field", bad, noun, f"NaN or infinity in {name!r}.")
 
 
 def _is_absent(bad: Tensor, patches: list[Tensor]) -> Tensor:
@@ -107,7 +112,7 @@ def _is_absent(bad: Tensor, patches: list[Tensor]) -> Tensor:
     return torch.stack([part & bad[part].all() for part in parts]).any(0)
 
 
-def _in_float32(data: MeshData) -> Trouble:
+def _in_float32(data: MeshData) -> Problem:
     """Nodes that rounding moves by 1 % of the way to the next, or by 0.01 % of the extent."""
     pos = data.pos.double()
     low, high = pos.aminmax(dim=0)
@@ -119,6 +124,6 @@ def _in_float32(data: MeshData) -> Trouble:
     allowed = (spacing / 100).clamp(max=1e-4 * extent if extent else torch.inf)
     moved, still = ((p.float().double() - p).abs().amax(1) > allowed for p in (pos, centred))
     remedy = "dtype=torch.float64" if still.any() else "center=True or dtype=torch.float64"
-    return _trouble(
+    return _problem(
         "float32", moved, "node", f"coordinates too large for float32. Read with {remedy}."
     )

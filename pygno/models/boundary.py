@@ -26,11 +26,11 @@ from pygno.nn import Interpolate
 from pygno.nn.base import masked_at_zero_weight, reset_children
 from pygno.nn.field import PositionReader, perceptron
 from pygno.nn.geometry import Geometry
-from pygno.ops import ranks
 from pygno.ops.chunking import runs_of
 from pygno.ops.constants import columns, constant
 from pygno.ops.graph.geometry import Period
 from pygno.ops.modulated_mlp import ModulatedMlp, modulated_mlp
+from pygno.ops.samples import domain_mean
 
 _CONDITION = 24  # width of the vector that stands for a whole case
 _GAIN = 3  # of the logarithm of the output's amplitude, whose inputs are small
@@ -232,13 +232,13 @@ class BoundaryNO(PositionReader):
         return wall_spectrum(walls, x[..., self.wall_inputs], self._body(walls.corners))
 
     def prepare(self, pos: Tensor, quad_weight: Tensor) -> Geometry | None:
-        """The clouds and graphs of the volume encoder. With them :meth:`answer` reads no value."""
+        """The volume encoder's clouds and graphs, so that :meth:`forward_dense` need not wait."""
         if self.volume is None:
             return None
         self.volume._prepare(geometry := _as_cloud(pos, quad_weight))
         return geometry
 
-    def answer(
+    def forward_dense(
         self,
         x: Tensor,
         pos: Tensor,
@@ -296,7 +296,7 @@ class BoundaryNO(PositionReader):
             walls, values = self._walls_and_values(data)
             offsets = wall_offsets(walls, pos, self.wall_spacing)
             spectrum = self.read_walls(walls, values)
-        out = self.answer(x[None], pos[None], weight[None], offsets[None], spectrum[None])[0]
+        out = self.forward_dense(x[None], pos[None], weight[None], offsets[None], spectrum[None])[0]
         return out if query_pos is None else out[len(data.pos) :]
 
     def _code(self, spectrum: Tensor) -> Tensor:
@@ -377,13 +377,6 @@ def _in_pairs(pairs: list[tuple[nn.Linear, nn.Linear]]) -> list[Tensor]:
     layers = [layer for pair in pairs for layer in pair]
     parts = [layer.weight for layer in layers], [layer.bias for layer in layers]
     return [torch.stack([*part]).unflatten(0, (-1, 2)) for part in parts]
-
-
-def domain_mean(x: Tensor, quad_weight: Tensor) -> Tensor:
-    """From ``[b, n, c]`` and ``[b, n]`` to ``[b, c]``. It is zero for a sample without weight."""
-    weight = quad_weight.double()[..., None]
-    total, measure = ranks.total((weight * x).sum(1)), ranks.total(weight.sum(1))
-    return (total / measure.masked_fill(measure == 0, 1)).to(x.dtype)
 
 
 def _columns(numbers: Sequence[int], count: int, name: str) -> list[int]:

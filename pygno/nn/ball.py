@@ -12,8 +12,7 @@ from pygno.checks import check_count, check_weights
 from pygno.nn.base import Layer, masked_at_zero_weight
 from pygno.nn.geometry import Geometry, geometry_of
 from pygno.nn.mollifier import Mollifier, MollifierLike, as_mollifier
-from pygno.nn.neighborhoods import Neighborhoods, Thinning
-from pygno.ops import ranks
+from pygno.nn.neighborhoods import Neighborhoods, Thinning, keeps_sources
 from pygno.ops.backends.choice import backend_for
 from pygno.ops.backends.tracing import is_eager
 from pygno.ops.graph.geometry import Period, Points, check_period, check_radius, make_balls
@@ -171,8 +170,7 @@ class BallLayer(Layer):
         return geometry.shared(key, find) if edge_index is None else find()
 
     def _takes_edges(self) -> bool:
-        """Whether its sources are the given points, so that their edges mean anything to it."""
-        return self._thinning is None and not ranks.is_split()
+        return keeps_sources(self._thinning)
 
     def _read(self, x: Points, near: Neighborhoods) -> tuple[Tensor, Tensor | None]:
         if self.reads_queries:

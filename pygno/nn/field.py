@@ -33,7 +33,7 @@ class PositionReader(nn.Module):
         return torch.cat([self.coordinates(pos.double()), encoded], dim=-1).to(dtype)
 
 
-class Field(PositionReader):
+class NeuralField(PositionReader):
     """An MLP of the position."""
 
     def __init__(

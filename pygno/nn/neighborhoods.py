@@ -52,7 +52,7 @@ class Neighborhoods:
     ) -> None:
         self.balls, self.given_weight, self.quad_weight = balls, quad_weight, quad_weight
         self._steps: list[Callable[[Tensor], Tensor]] = []
-        if thinning is not None or ranks.is_split():
+        if not keeps_sources(thinning):
             source_batch, query_batch = split_batch(batch, balls)
             ranks.check_one_sample(query_batch)
             pos, self.quad_weight, source_batch, _ = self._replace_sources(source_batch, thinning)
@@ -98,6 +98,11 @@ class Neighborhoods:
         self._steps.append(partial(torch.index_select, dim=-2, index=drawn))
         pos, weight, batch, cell = (x[drawn] for x in sources)
         return _Sources(pos, weight / cells.share.detach()[drawn], batch, cell)
+
+
+def keeps_sources(thinning: Thinning | None) -> bool:
+    """Whether the sources are the given points, so that their edges mean anything to a layer."""
+    return thinning is None and not ranks.is_split()
 
 
 def _draw(cells: Coarsening) -> Tensor:

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from pygno.checks import check_divisor, check_positive
 from pygno.nn.base import GlobalLayer, WideBuffers
-from pygno.ops import ranks
 from pygno.ops.dtypes import accumulation_dtype
 from pygno.ops.graph.geometry import Balls, Points
-from pygno.ops.samples import Samples, has_weight
+from pygno.ops.samples import Samples, has_weight, sum_over
 
 EPS = 1e-5
 
@@ -75,7 +74,7 @@ class GroupNorm(Norm):
 
     def _standardize_stack(self, query: Tensor, source: Tensor, share: Tensor) -> Tensor:
         def mean(f: Tensor) -> Tensor:
-            each = ranks.total((share.to(f.dtype) * f).sum(-2, keepdim=True))
+            each = sum_over(lambda f: f.sum(-2, keepdim=True), [(share.to(f.dtype) * f,)])
             each = each.unflatten(-1, (self.groups, -1))
             return each.mean(-1, keepdim=True).expand_as(each).flatten(-2)
 
@@ -154,10 +153,10 @@ class BatchNorm(Norm, WideBuffers):
             return self.running_mean, self.running_var
         f = samples.present(source).flatten(0, -2)
         share = samples.share.repeat(math.prod(source.shape[:-2]), 1)
-        functions = ranks.total(share.detach().sum()).round()
+        functions = samples.total(share.detach().sum()).round()
         weight = (share / functions.clamp(min=1)).to(f.dtype)
-        mean = ranks.total((weight * f).sum(0))
-        variance = ranks.total((weight * (f - mean).square()).sum(0))
+        mean = samples.total((weight * f).sum(0))
+        variance = samples.total((weight * (f - mean).square()).sum(0))
 
         def track(running: Tensor, value: Tensor) -> Tensor:
             value = torch.where(functions > 0, value, running)

@@ -53,7 +53,7 @@ class KernelAverage(BallLayer):
 
     def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
         matrix = basis_matrices(Isotropic(self.dim, 0), quadrature, accumulation_dtype(x))
-        return (matrix @ x)[:, 0].movedim(0, -2).to(x.dtype)
+        return matrix.times(x)[:, 0].movedim(0, -2).to(x.dtype)
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.dim}, {self.radius}, {self._ball_repr()}"
@@ -151,7 +151,7 @@ class SmoothPool(Pool):
             ("spread", *size, *(period or ()), dtype),
             lambda: spread(points.pos, points.quad_weight, size, points.batch, period, dtype),
         )
-        cloud = Cloud((means @ x)[:, 0].movedim(0, -2).to(floating_dtype(x)), *nodes)
+        cloud = Cloud(means.times(x)[:, 0].movedim(0, -2).to(floating_dtype(x)), *nodes)
         return Cloud(*map(ranks.own_share, joined_clouds([cloud]), _POINT_DIMS))
 
 

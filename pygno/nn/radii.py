@@ -86,7 +86,7 @@ class VaryingRadius(Layer):
             edge_index = check_edge_index(edge_index, len(source_pos), len(query_pos))
 
         rows, terms = [], []
-        for radius, at, share in self._rungs(query_pos):
+        for radius, at, blend in self._rungs(query_pos):
             out = _at_radius(self.layer, radius)(
                 source_x if query_x is None else (source_x, query_x[..., at, :]),
                 (source_pos, query_pos[at]),
@@ -95,7 +95,7 @@ class VaryingRadius(Layer):
                 None if edge_index is None else _edges_to(edge_index, at, len(query_pos)),
             )
             rows.append(at)
-            terms.append(share.to(out.dtype).unsqueeze(1) * out)
+            terms.append(blend.to(out.dtype).unsqueeze(1) * out)
         total = out.new_zeros(*out.shape[:-2], len(query_pos), self.out_channels)
         return total.index_add(-2, torch.cat(rows), torch.cat(terms, dim=-2))
 

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from pygno.ops import ranks
 from pygno.ops.backends.tracing import is_tracing
 
 # The values in a block. A GPU needs more to hide its launches.
@@ -78,11 +77,6 @@ def for_each(function: Callable[..., Any], blocks: Blocks) -> list[Any]:
         checkpoint(function, *block, use_reentrant=False, preserve_rng_state=False)
         for block in blocks
     ]
-
-
-def sum_over(function: Callable[..., Tensor], blocks: Blocks) -> Tensor:
-    """Over the blocks of all ranks."""
-    return ranks.total(torch.stack(for_each(function, blocks)).sum(0))
 
 
 def join(function: Callable[..., Tensor], blocks: Blocks) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pygno.ops import ranks
 from pygno.ops.backends.tracing import is_eager
+from pygno.ops.chunking import Blocks, for_each
 from pygno.ops.dtypes import accumulation_dtype
 from pygno.ops.graph.geometry import Balls, Points, split_batch
 
@@ -48,13 +49,15 @@ class Samples:
         count: The number of samples that have a source or a query; at least one.
         source, query: The sample of each point, renumbered from 0 to ``count``.
         quad_weight: As it was given.
+        is_split: Whether other ranks hold more of the points.
+        measure: Each sample's total weight.
         share: Each source's weight over its sample's total, or zero, in float64, ``[n, 1]``.
     """
 
     def __init__(self, balls: Balls, quad_weight: Tensor, batch: Points | None) -> None:
         self.source, self.query = split_batch(batch, balls)
         ranks.check_one_sample(self.source)
-        self.count, self.quad_weight = 1, quad_weight
+        self.count, self.quad_weight, self.is_split = 1, quad_weight, ranks.is_split()
         if batch is not None:
             self.count, self.source, self.query = _renumber(self.source, self.query)
         self._queries_are_sources = balls.query_pos is balls.source_pos and (
@@ -63,13 +66,19 @@ class Samples:
         self._may_have_zero_weights = not is_eager(quad_weight) or least_weight(quad_weight) == 0
         self._sides: tuple[Side, Side] | None = None
         weight = quad_weight.masked_fill(quad_weight == 0, 0)
-        total = ranks.total(weight.new_zeros(self.count).index_add(0, self.source, weight))
+        total = self.measure = ranks.total(
+            weight.new_zeros(self.count).index_add(0, self.source, weight)
+        )
         self.share = (weight / total.masked_fill(total == 0, 1)[self.source]).unsqueeze(-1)
 
     def present(self, x: Tensor) -> Tensor:
         """The sources' values ``[..., n, c]`` as they are summed: zero where there is no weight."""
         x = x.to(accumulation_dtype(x))
         return x.masked_fill(self.share == 0, 0) if self._may_have_zero_weights else x
+
+    def total(self, x: Tensor) -> Tensor:
+        """Completes a sum over the sources, which on a split mesh has a part on each rank."""
+        return ranks.total(x)
 
     def map(
         self, formula: Callable[..., Tensor], queries: Sequence[Tensor], sources: Sequence[Tensor]
@@ -118,6 +127,36 @@ class Samples:
         else:
             self._sides = _stacked(self.source, self.query, self.count)
         return self._sides
+
+
+def sum_over(function: Callable[..., Tensor], blocks: Blocks) -> Tensor:
+    """Completes a sum over points: ``function`` gives that of each block, on this rank."""
+    return ranks.total(torch.stack(for_each(function, blocks)).sum(0))
+
+
+def all_parts(x: Tensor, dim: int) -> Tensor:
+    """What stands for this rank's points along ``dim``, with that of all others."""
+    return ranks.joined(x, dim)
+
+
+def log_weight(share: Tensor, dtype: torch.dtype) -> Tensor:
+    """What to add to scores so that their softmax over dimension -2 is weighted by ``share``.
+
+    No weight gives a number that no score outweighs, because ``-inf`` would give NaN in a product.
+    A sample with no weight at all gives zeros.
+    """
+    is_weightless, largest = share == 0, ranks.largest(share.detach().amax(-2, keepdim=True))
+    log = (
+        (share / largest.masked_fill(largest == 0, 1)).masked_fill(is_weightless, 1).log().to(dtype)
+    )
+    return log.masked_fill(is_weightless & (largest > 0), torch.finfo(dtype).min / 4)
+
+
+def domain_mean(x: Tensor, quad_weight: Tensor) -> Tensor:
+    """From ``[b, n, c]`` and ``[b, n]`` to ``[b, c]``. It is zero for a sample without weight."""
+    weight = quad_weight.double()[..., None]
+    total, measure = ranks.total((weight * x).sum(1)), ranks.total(weight.sum(1))
+    return (total / measure.masked_fill(measure == 0, 1)).to(x.dtype)
 
 
 def has_weight(share: Tensor) -> Tensor:

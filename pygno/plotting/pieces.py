@@ -24,7 +24,7 @@ _MAX_CURVED = 5_000
 Blocks = Iterator[tuple[str, Tensor, Tensor]]
 
 
-class Field(NamedTuple):
+class Components(NamedTuple):
     """Real components ``[rows, c]`` on the nodes or on the cells, and what to call them."""
 
     values: Tensor
@@ -39,11 +39,11 @@ class Pieces(NamedTuple):
     values: Tensor
 
 
-def pieces_of(data: Data, nodes: Tensor, field: Field | None) -> Pieces:
+def pieces_of(data: Data, nodes: Tensor, field: Components | None) -> Pieces:
     """What shows of the sample on these nodes. Without a field, a planar mesh shows its edges."""
     pos = data.pos.detach().cpu().double()
     cells, numbers = _cells_on(data, nodes)
-    values, on_cells, _ = field or Field(pos[:, :0], False, "")
+    values, on_cells, _ = field or Components(pos[:, :0], False, "")
     parts = []
     if on_cells or any(ELEMENTS[name].dim for name in split_cells(*cells)):
         visible = _visible(cells, pos)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.mesh.attributes import key_of, node_values, pos_of
-from pygno.plotting.pieces import Field, Pieces, pieces_of
+from pygno.plotting.pieces import Components, Pieces, pieces_of
 from pygno.quadrature.inputs import Array, as_tensor
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def _samples(data: Data, most: int) -> list[Tensor]:
     return [batch == number for number in numbers]
 
 
-def _field(data: Data, field: str | Array) -> Field:
+def _field(data: Data, field: str | Array) -> Components:
     n = len(data.pos)
     m = len(data.get("cell_size", ())) or (0 if data.face is None else data.face.size(1))
     if isinstance(field, str):
@@ -104,7 +104,7 @@ def _field(data: Data, field: str | Array) -> Field:
     columns = columns.flatten(1).double()
     if columns.size(1) > 1:
         label = f"|{label}|" if label else "magnitude"
-    return Field(columns, on_cells, label)
+    return Components(columns, on_cells, label)
 
 
 def _limits(panels: list[Pieces], limits: tuple[float, float] | None) -> tuple[float, float]:

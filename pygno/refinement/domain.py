@@ -23,18 +23,18 @@ _MIN_BALLS = 4
 
 
 @dataclass(frozen=True)
-class Domain:
+class StudyRegion:
     """A mesh and the nodes at which outputs are compared.
 
     Attributes:
         mesh: Cells, and only the nodes that they use.
         queries: Distinct nodes, ``[q]``.
-        share: The fraction of the domain that each query stands for, ``[q]``.
+        fraction: The fraction of the domain that each query stands for, ``[q]``.
     """
 
     mesh: Mesh
     queries: Tensor
-    share: Tensor
+    fraction: Tensor
 
 
 def mesh_of(data: Data) -> Mesh:
@@ -90,17 +90,17 @@ def how_cut(data: Data, mesh: Mesh) -> tuple[int, list[str]]:
 
 def choose_domain(
     mesh: Mesh, capacity: float, max_queries: int, radius: float | None, generator: Generator
-) -> Domain:
+) -> StudyRegion:
     """The whole mesh if its cells bring at most ``capacity`` nodes, and else an excerpt.
 
     An operator that is known to see only a ball needs only the cells around its queries. Any
     other gets a patch around the coarsest place, where a fixed radius holds the fewest points.
     """
     weight = cell_weights(mesh.pos, mesh.cells)
-    queries, share = sample_nodes(weight, max_queries, generator)
+    queries, fraction = sample_nodes(weight, max_queries, generator)
     cost = cell_cost(mesh)
     if cost.sum() <= capacity:
-        return Domain(mesh, queries, share)
+        return StudyRegion(mesh, queries, fraction)
 
     if radius is not None:
         ball = mesh.least(_first_ball(mesh.pos, queries, radius, capacity))
@@ -108,7 +108,9 @@ def choose_domain(
         balls = int((spent[:-1] <= capacity).sum())
         if balls >= _MIN_BALLS:
             part, number = _compact(mesh.select(ball < balls))
-            return Domain(part, number[queries[:balls]], share[:balls] / share[:balls].sum())
+            return StudyRegion(
+                part, number[queries[:balls]], fraction[:balls] / fraction[:balls].sum()
+            )
 
     order = (mesh.centroids() - mesh.pos[weight.argmax()]).norm(dim=1).argsort(stable=True)
     near = order[cost[order].cumsum(0) <= capacity]
@@ -119,7 +121,9 @@ def choose_domain(
         )
     chosen = torch.zeros_like(order, dtype=torch.bool).index_fill(0, near, 1)
     part = _compact(mesh.select(chosen))[0]
-    return Domain(part, *sample_nodes(cell_weights(part.pos, part.cells), max_queries, generator))
+    return StudyRegion(
+        part, *sample_nodes(cell_weights(part.pos, part.cells), max_queries, generator)
+    )
 
 
 def cell_cost(mesh: Mesh) -> Tensor:
@@ -138,15 +142,15 @@ def cell_widths(mesh: Mesh) -> Tensor:
 
 
 def sample_nodes(weight: Tensor, count: int, generator: Generator) -> tuple[Tensor, Tensor]:
-    """At most ``count`` nodes in random order, and shares that make them a quadrature rule."""
-    share = weight / weight.sum()
+    """At most ``count`` nodes in random order, and weights that make them a quadrature rule."""
+    fraction = weight / weight.sum()
     if len(weight) > count:
-        start = torch.rand((), generator=generator, dtype=share.dtype)
-        drawn = torch.searchsorted(share.cumsum(0), (torch.arange(count) + start) / count)
-        share = drawn.clamp(max=len(weight) - 1).bincount().double() / count
-    nodes = share.nonzero().squeeze(1)
+        start = torch.rand((), generator=generator, dtype=fraction.dtype)
+        drawn = torch.searchsorted(fraction.cumsum(0), (torch.arange(count) + start) / count)
+        fraction = drawn.clamp(max=len(weight) - 1).bincount().double() / count
+    nodes = fraction.nonzero().squeeze(1)
     nodes = nodes[torch.randperm(len(nodes), generator=generator)]
-    return nodes, share[nodes]
+    return nodes, fraction[nodes]
 
 
 def _first_ball(pos: Tensor, queries: Tensor, radius: float, capacity: float) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from pygno.mesh.subdivision import Mesh, halve, join
-from pygno.refinement.waves import Waves
+from pygno.refinement.waves import RandomWaves
 
 _ZOOM_LEVELS = 12
 
@@ -45,5 +45,5 @@ def patchwork(mesh: Mesh, generator: Generator) -> Callable[[Tensor], Tensor]:
     its receptive field, whose size is unknown.
     """
     octaves = max(1, round(math.log2(mesh.num_cells) / mesh.dim))
-    scales = [Waves(mesh.pos, 2 * mesh.extent / 2**k, 1, generator) for k in range(octaves)]
+    scales = [RandomWaves(mesh.pos, 2 * mesh.extent / 2**k, 1, generator) for k in range(octaves)]
     return lambda pos: torch.cat([waves(pos) for waves in scales], dim=1).sum(1)

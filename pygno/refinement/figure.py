@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
@@ -10,7 +11,9 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from pygno.plotting.saving import save
-from pygno.refinement.report import RefinementReport
+
+if TYPE_CHECKING:
+    from pygno.refinement.report import RefinementReport
 
 COLORS = ("#0072B2", "#D55E00", "#CC79A7", "#009E73", "#E69F00", "#56B4E9", "#555555")
 _MARKERS = "osD^vP"
@@ -22,7 +25,7 @@ _PANELS = {
 
 
 def plot_studies(
-    studies: Mapping[str, RefinementReport], path: str | os.PathLike[str] | None
+    studies: Mapping[str, "RefinementReport"], path: str | os.PathLike[str] | None
 ) -> Figure:
     figure = new_figure(height=4)
     draw_studies(figure, studies)
@@ -35,7 +38,7 @@ def new_figure(height: float) -> Figure:
     return Figure(figsize=(11, height), layout=ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.08))
 
 
-def draw_studies(figure: Figure | SubFigure, studies: Mapping[str, RefinementReport]) -> None:
+def draw_studies(figure: Figure | SubFigure, studies: Mapping[str, "RefinementReport"]) -> None:
     """One panel for each measurement, with one line for each study."""
     depth = max(len(study.levels) for study in studies.values())
     for axes, (key, (title, label)) in zip(figure.subplots(1, 3), _PANELS.items(), strict=True):

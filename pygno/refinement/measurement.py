@@ -9,12 +9,12 @@ from torch import Generator, Tensor
 from pygno.mesh.subdivision import Mesh
 from pygno.ops.graph.search import count_neighbors
 from pygno.quadrature.cells.weights import cell_weights
-from pygno.refinement.domain import Domain, cell_cost, cell_widths, choose_domain
+from pygno.refinement.domain import StudyRegion, cell_cost, cell_widths, choose_domain
 from pygno.refinement.families import families, patchwork
-from pygno.refinement.receptive_field import Probe, probes, raised, response, unresolved_share
+from pygno.refinement.receptive_field import Probe, probes, raised, response, unresolved_fraction
 from pygno.refinement.repetition import counting_effect, repetition_gap
-from pygno.refinement.subject import Subject
-from pygno.refinement.waves import Waves
+from pygno.refinement.subject import StudiedOperator
+from pygno.refinement.waves import RandomWaves
 from pygno.refinement.weights import GivenWeights
 
 # One function can hit a zero of the leading error term by chance; two hardly do.
@@ -64,7 +64,7 @@ class Measurement:
 
 
 def measure(
-    subject: Subject,
+    subject: StudiedOperator,
     mesh: Mesh,
     weights: GivenWeights | None,
     channels: int,
@@ -76,7 +76,7 @@ def measure(
     domain, uniform, graded = _within_budget(subject, mesh, levels, max_nodes, generator)
     # On a small patch, a function of the whole domain would be constant to within rounding.
     wavelength = 2 * min(mesh.extent, 4 * domain.mesh.extent)
-    waves = Waves(domain.mesh.pos, wavelength, _FUNCTIONS * channels, generator)
+    waves = RandomWaves(domain.mesh.pos, wavelength, _FUNCTIONS * channels, generator)
     balls = probes(domain, _PROBES, generator)
     seeds = itertools.count(seed)
 
@@ -90,7 +90,7 @@ def measure(
         perturbed = [
             raised(smooth[i], height * b.inside(mesh)) for i, b in zip(bases, balls, strict=True)
         ]
-        groups = [domain.queries, *(ball.witnesses(mesh, subject.max_witnesses) for ball in balls)]
+        groups = [domain.queries, *(ball.witnesses(mesh, subject.max_observed) for ball in balls)]
         rows, inverse = torch.cat(groups).unique(return_inverse=True)
         out = subject(mesh, torch.stack([*smooth, *perturbed]), rows, next(seeds))
         queries, *witnesses = inverse.split([len(group) for group in groups])
@@ -132,7 +132,7 @@ def measure(
         variation=float((spread / size).where(spread > 8 * subject.eps * size, 1).min()),
         reach=torch.tensor(reach, dtype=torch.float64),
         nodes=[len(m.pos) for m in uniform],
-        unresolved=unresolved_share(subject, domain, coarse, waves, channels, seed),
+        unresolved=unresolved_fraction(subject, domain, coarse, waves, channels, seed),
         rounding=256 * subject.eps + subject.blur(domain.mesh),
         spacing=float(cell_widths(domain.mesh).max()),
         narrow=subject.ball is not None and not _holds_a_ball(domain, mesh, subject.ball),
@@ -146,7 +146,7 @@ def _loss_of_weight(ball: Probe, meshes: list[Mesh]) -> float:
     return max(inside) / inside[-1]
 
 
-def _holds_a_ball(domain: Domain, whole: Mesh, radius: float) -> bool:
+def _holds_a_ball(domain: StudyRegion, whole: Mesh, radius: float) -> bool:
     if domain.mesh.num_cells == whole.num_cells:
         return True
     centres = domain.mesh.pos[domain.queries]
@@ -154,13 +154,13 @@ def _holds_a_ball(domain: Domain, whole: Mesh, radius: float) -> bool:
     return bool((kept == full).any())
 
 
-def _flat(out: Tensor, domain: Domain) -> Tensor:
-    return (out * domain.share.sqrt().unsqueeze(1)).flatten()
+def _flat(out: Tensor, domain: StudyRegion) -> Tensor:
+    return (out * domain.fraction.sqrt().unsqueeze(1)).flatten()
 
 
 def _within_budget(
-    subject: Subject, mesh: Mesh, levels: int, max_nodes: int, generator: Generator
-) -> tuple[Domain, list[Mesh], list[Mesh]]:
+    subject: StudiedOperator, mesh: Mesh, levels: int, max_nodes: int, generator: Generator
+) -> tuple[StudyRegion, list[Mesh], list[Mesh]]:
     """The domain and its two families, with at most ``max_nodes`` nodes on any level."""
     capacity = max_nodes * 0.5 ** (mesh.dim * levels)
     while True:

@@ -187,11 +187,11 @@ def neighbor_counts(pos: Tensor, radius: float, period: Any = None) -> Tensor:
     return count_neighbors((pos, pos[sample[: _sample_size(pos)]]), radius, period=period)
 
 
-def _starved_share(mesh: Mesh, radius: float) -> float:
+def _starved_fraction(mesh: Mesh, radius: float) -> float:
     """The fraction of the domain in which the ball holds too few nodes to span a cell."""
     weight = cell_weights(mesh.pos, mesh.cells)
-    nodes, share = sample_nodes(weight, _sample_size(mesh.pos), torch.Generator().manual_seed(0))
-    return float(share[count_neighbors((mesh.pos, mesh.pos[nodes]), radius) <= mesh.dim].sum())
+    nodes, fraction = sample_nodes(weight, _sample_size(mesh.pos), torch.Generator().manual_seed(0))
+    return float(fraction[count_neighbors((mesh.pos, mesh.pos[nodes]), radius) <= mesh.dim].sum())
 
 
 def _sample_size(pos: Tensor) -> int:
@@ -199,7 +199,7 @@ def _sample_size(pos: Tensor) -> int:
 
 
 def _too_small(mesh: Mesh, radius: float, tol: float) -> str | None:
-    starved = _starved_share(mesh, radius)
+    starved = _starved_fraction(mesh, radius)
     if starved > tol:
         widest = cell_widths(mesh).max()
         return (

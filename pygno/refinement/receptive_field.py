@@ -8,10 +8,10 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from pygno.mesh.subdivision import Mesh
-from pygno.refinement.domain import Domain, cell_widths
+from pygno.refinement.domain import StudyRegion, cell_widths
 from pygno.refinement.families import zoom
-from pygno.refinement.subject import Subject
-from pygno.refinement.waves import Waves
+from pygno.refinement.subject import StudiedOperator
+from pygno.refinement.waves import RandomWaves
 
 # A response counts if it is this fraction of the strongest one outside the perturbed ball.
 _FAINT = 0.01
@@ -53,11 +53,11 @@ class Probe:
         return float(distance.max())
 
 
-def probes(domain: Domain, count: int, generator: torch.Generator) -> list[Probe]:
+def probes(domain: StudyRegion, count: int, generator: torch.Generator) -> list[Probe]:
     """Balls about half a cell wide around some of the queries."""
     pos = domain.mesh.pos
     nodes = domain.queries[
-        domain.share.multinomial(min(count, len(domain.share)), generator=generator)
+        domain.fraction.multinomial(min(count, len(domain.fraction)), generator=generator)
     ]
     sizes = (0.27 * cell_width(domain.mesh, node) for node in nodes)
     return [Probe(pos[node], size) for node, size in zip(nodes, sizes, strict=True)]
@@ -80,8 +80,13 @@ def response(before: Tensor, after: Tensor, eps: float) -> Tensor:
     return change.where(change > 4 * eps * before.norm(dim=-1), 0)
 
 
-def unresolved_share(
-    subject: Subject, domain: Domain, mesh: Mesh, waves: Waves, channels: int, seed: int
+def unresolved_fraction(
+    subject: StudiedOperator,
+    domain: StudyRegion,
+    mesh: Mesh,
+    waves: RandomWaves,
+    channels: int,
+    seed: int,
 ) -> float:
     """The fraction of the domain where the receptive field is too small for ``mesh`` to show.
 
@@ -102,7 +107,7 @@ def unresolved_share(
     if not deaf.any():
         return 0.0
     if subject.ball is not None and subject.ball < cell_widths(mesh).max():
-        return float(domain.share[deaf].sum())
-    suspects = domain.queries[deaf][domain.share[deaf].argsort(descending=True)[:3]]
+        return float(domain.fraction[deaf].sum())
+    suspects = domain.queries[deaf][domain.fraction[deaf].argsort(descending=True)[:3]]
     pointwise = not hears(zoom(domain.mesh, suspects), suspects).any()
-    return 0.0 if pointwise else float(domain.share[deaf].sum())
+    return 0.0 if pointwise else float(domain.fraction[deaf].sum())

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from pygno.mesh.subdivision import Mesh
 from pygno.quadrature.cells.weights import cell_weights
-from pygno.refinement.subject import Subject
-from pygno.refinement.waves import Waves
+from pygno.refinement.subject import StudiedOperator
+from pygno.refinement.waves import RandomWaves
 
 _COPIES = (1, 2, 32, 64)
 
@@ -39,7 +39,7 @@ def repetition_gap(run: Callable[[Mesh, Tensor], Tensor], mesh: Mesh, twice: Ten
 
 
 def counting_effect(
-    subject: Subject, mesh: Mesh, waves: Waves, channels: int, size: float
+    subject: StudiedOperator, mesh: Mesh, waves: RandomWaves, channels: int, size: float
 ) -> float:
     """The relative change of the output on a single point, as that is listed more often.
 
@@ -49,14 +49,28 @@ def counting_effect(
     measure, point = cell_weights(mesh.pos, mesh.cells).sum(), mesh.centroids()[:1]
     effects = [0.0]
     for scale in (1, 1 / len(mesh.pos)):
-        outputs = []
+        outputs, rounding = [], 0.0
         for count in _COPIES:
             pos = point.expand(count, -1)
             functions = scale * torch.stack(waves(pos).split(channels, dim=1))
-            weight = (measure / count).expand(count)
+            # A norm over one point amplifies rounding. Slightly unequal weights show by how much.
+            tilts = torch.zeros(count), 1e-3 * (torch.arange(count) - (count - 1) / 2) / count
             with contextlib.suppress(Exception):  # It may need cells, or more neighbours.
-                outputs.append(subject(Mesh(pos, {}), functions, torch.tensor([0]), 0, weight))
+                out, tilted = (
+                    subject(
+                        Mesh(pos, {}),
+                        functions,
+                        torch.tensor([0]),
+                        0,
+                        measure / count * (1 + t.double()),
+                    )
+                    for t in tilts
+                )
+                outputs.append(out)
+                rounding = max(rounding, float((out - tilted).norm().nan_to_num(0)))
         for few, many in itertools.pairwise(outputs):
-            change = (many - few).norm() / max(few.norm(), many.norm(), scale * size)
-            effects.append(float(change.nan_to_num(0)))
+            change = (many - few).norm() - 4 * rounding
+            effects.append(
+                float((change / max(few.norm(), many.norm(), scale * size)).nan_to_num(0))
+            )
     return max(effects)

@@ -27,13 +27,13 @@ _MAX_PAIRS = 1 << 24
 _MAX_VALUES = 1 << 23
 
 
-class Subject:
+class StudiedOperator:
     """Any callable from ``Data``, or from the arguments of a layer, to one row per node.
 
     Attributes:
         max_nodes: The default budget. It is low because the callable may form all pairs.
         max_queries: The most nodes at which outputs are compared.
-        max_witnesses: The most nodes at which one perturbation is observed.
+        max_observed: The most nodes at which one perturbation is observed.
         radius: The size of the receptive field, if it is known.
         ball: The largest radius that the operator is known to use. Its field may be wider.
         thinned: Its layers whose sources are thinned.
@@ -43,7 +43,7 @@ class Subject:
     """
 
     max_nodes = 5_000
-    max_queries = max_witnesses = 1 << 30
+    max_queries = max_observed = 1 << 30
     radius: float | None = None
 
     def __init__(self, operator: Operator, data: Data, mesh: Mesh) -> None:
@@ -152,12 +152,12 @@ class Subject:
                 module.training = mode
 
 
-class LayerSubject(Subject):
+class StudiedLayer(StudiedOperator):
     """A pygno layer, which can be asked for a few nodes' outputs and so affords finer meshes."""
 
     max_nodes = 400_000
     max_queries = 128
-    max_witnesses = 32
+    max_observed = 32
 
     def __init__(self, operator: Operator, data: Data, mesh: Mesh) -> None:
         super().__init__(operator, data, mesh)
@@ -185,7 +185,7 @@ class LayerSubject(Subject):
         return True
 
 
-def subject_of(operator: Operator, data: Data, mesh: Mesh) -> Subject:
+def subject_of(operator: Operator, data: Data, mesh: Mesh) -> StudiedOperator:
     if not callable(operator) or isinstance(operator, type):
         raise TypeError(
             f"operator must be a pygno layer or a callable that takes Data, not {operator!r}."
@@ -194,7 +194,7 @@ def subject_of(operator: Operator, data: Data, mesh: Mesh) -> Subject:
         # torch.compile would compile the same function again for the meshes of every size.
         operator = getattr(operator, "_orig_mod", operator)
     takes_pairs = isinstance(operator, Layer) and operator.takes_pairs
-    return (LayerSubject if takes_pairs else Subject)(operator, data, mesh)
+    return (StudiedLayer if takes_pairs else StudiedOperator)(operator, data, mesh)
 
 
 def _layer_arguments(operator: Operator) -> int:

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 _MODES = 8
 
 
-class Waves:
+class RandomWaves:
     r""":math:`f_c(x) = \sum_m a_{mc} \cos(k_m \cdot x + \phi_m)`, of unit variance.
 
     Args:

@@ -1,6 +1,7 @@
 """From solver output to a stored surrogate. It needs ``pip install 'pygno[train]'``."""
 
-from pygno.training.evaluation.errors import Evaluation, evaluate
+from pygno.training.evaluation.errors import Evaluation
+from pygno.training.evaluation.evaluating import evaluate
 from pygno.training.evaluation.scores import Score
 from pygno.training.fit.fitting import train
 from pygno.training.inference.exporting import export

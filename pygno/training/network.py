@@ -8,10 +8,10 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.data import Data
 
 from pygno.models import BoundaryNO
-from pygno.models.boundary import domain_mean
 from pygno.models.parts.walls import Body, Walls, wall_features, wall_offsets
 from pygno.nn.geometry import Geometry
 from pygno.ops.constants import constant
+from pygno.ops.samples import domain_mean
 from pygno.training.config import Config
 from pygno.training.data.sample import PADDING, Sample
 from pygno.training.data.schema import CASE
@@ -62,10 +62,10 @@ class Network:
         return self.model.read_walls(self.walls_in_unit_box(walls), self.scaling(with_state))
 
     def prepare(self, sample: Sample) -> Geometry | None:
-        """What a loader can work out ahead for :meth:`answer`, on the CPU."""
+        """What a loader can work out ahead for :meth:`output`, on the CPU."""
         return self.model.prepare(*self._sources(sample)) if self.is_field else None
 
-    def answer(
+    def output(
         self, sample: Sample, x: Tensor, is_training: bool = False, geometry: Geometry | None = None
     ) -> Tensor:
         """All targets at all points, ``[b, n, c]``, from what the model reads there.
@@ -73,7 +73,7 @@ class Network:
         Outside of training, which needs the gradient there, what cannot be negative is cut at zero.
         """
         loads = self.scaling.loads(x)
-        out = linked(self.config, self.standard_answer(sample, x, geometry).double(), loads)
+        out = linked(self.config, self.standardized_output(sample, x, geometry).double(), loads)
         if self.schema.is_series:
             out = out + x[..., -out.shape[-1] :]
         if is_training:
@@ -83,13 +83,15 @@ class Network:
         is_cut = constant(is_positive, out).bool() & (out * loads.sign().prod(-1, True) < 0)
         return out.masked_fill(is_cut, 0)
 
-    def standard_answer(
+    def standardized_output(
         self, sample: Sample, x: Tensor, geometry: Geometry | None = None
     ) -> Tensor:
         """The model's own output."""
         x, (pos, weight) = self.scaling(x).to(self.dtype), self._sources(sample)
         if self.is_field:
-            return self.model.answer(x, pos, weight, sample.offsets, sample.spectrum, geometry)
+            return self.model.forward_dense(
+                x, pos, weight, sample.offsets, sample.spectrum, geometry
+            )
         widths = zip(self.schema.targets, model_channels(self.config), strict=True)
         is_scalar = [field.location == CASE for field, width in widths for _ in range(width)]
         out = self._on_clouds(sample, {"x": x, "pos": pos, "quad_weight": weight}, len(is_scalar))
@@ -111,10 +113,10 @@ class Network:
             x = torch.cat([now, state], -1)
             if inputs.shape[2] > 1 and torch.is_grad_enabled():
                 state = checkpoint(
-                    self.answer, sample, x, is_training, geometry, use_reentrant=False
+                    self.output, sample, x, is_training, geometry, use_reentrant=False
                 )
             else:
-                state = self.answer(sample, x, is_training, geometry)
+                state = self.output(sample, x, is_training, geometry)
             states.append(state)
         return torch.stack(states, 2)
 
@@ -123,7 +125,7 @@ class Network:
     ) -> tuple[Tensor, Tensor]:
         """Both ``[b, n, times, c]``. A series is run from its first state."""
         if not self.schema.is_series:
-            return self.answer(sample, sample.x[:, :, 0], is_training, geometry).unsqueeze(
+            return self.output(sample, sample.x[:, :, 0], is_training, geometry).unsqueeze(
                 2
             ), sample.y
         out = self.unroll(sample, sample.x[:, :, :-1], sample.y[:, :, 0], is_training, geometry)

@@ -50,7 +50,7 @@ class Ellipsoid(NamedTuple):
         return float(square.clamp(min=0).sqrt() / self.limit)
 
 
-class Familiar(NamedTuple):
+class TrainingRanges(NamedTuple):
     """The limits for each part of a ``Description``.
 
     Attributes:
@@ -64,14 +64,14 @@ class Familiar(NamedTuple):
     shape: Ellipsoid | None
 
 
-def fit_familiar(config: Config, cases: Sequence[Description]) -> Familiar:
+def fit_ranges(config: Config, cases: Sequence[Description]) -> TrainingRanges:
     inputs, boxes, log_measures, shapes = (torch.stack(part) for part in zip(*cases, strict=True))
     side = float((boxes[:, 1].amax(0) - boxes[:, 0].amin(0)).max())
     limits = _input_limits(config, inputs)
     means, span = inputs[:, 2], (limits.most - limits.least)[2]
     varies = limits.high[2].isfinite() & (span > 1e-6 * means.abs().amax(0))
     slack = (_FIELD_SLACK * span).where(varies, math.inf)
-    return Familiar(
+    return TrainingRanges(
         limits,
         _limits(boxes, _BOX_SLACK * side),
         _limits(log_measures, _MEASURE_SLACK),
@@ -80,7 +80,7 @@ def fit_familiar(config: Config, cases: Sequence[Description]) -> Familiar:
     )
 
 
-def familiar_ranges(config: Config) -> Familiar:
+def ranges_from_config(config: Config) -> TrainingRanges:
     """For a run that kept only the ranges over all its cases, and so needs wide margins."""
 
     def between(least: Tensor, most: Tensor, margin: Tensor | float) -> Limits:
@@ -93,7 +93,7 @@ def familiar_ranges(config: Config) -> Familiar:
     )
     margin = (most - least) / 2 + 1e-6 * least.abs().maximum(most.abs())
     counts = _counted(config) & (torch.arange(4) < 2)[:, None]
-    return Familiar(
+    return TrainingRanges(
         between(least.expand(4, -1), most.expand(4, -1), margin.where(counts, math.inf)),
         between(low.expand(2, -1), high.expand(2, -1), _BOX_SLACK * max(domain.size)),
         between(measure[0].log(), measure[1].log(), math.log(2)),
@@ -102,7 +102,9 @@ def familiar_ranges(config: Config) -> Familiar:
     )
 
 
-def novelty_of(config: Config, familiar: Familiar, case: Description) -> tuple[float, list[str]]:
+def novelty_of(
+    config: Config, familiar: TrainingRanges, case: Description
+) -> tuple[float, list[str]]:
     """The greatest of the case's novelties, and a sentence for each cause of one above 1."""
     found = [*_of_inputs(config, familiar, case), extent_novelty(familiar, case)]
     # A cause that can be named says more than a distance does.
@@ -136,7 +138,7 @@ def resolution_faults(
 
 
 def _of_inputs(
-    config: Config, familiar: Familiar, case: Description
+    config: Config, familiar: TrainingRanges, case: Description
 ) -> Iterator[tuple[float, str]]:
     limits, start = familiar.inputs, 0
     novelty = limits.novelty(case.inputs)
@@ -155,7 +157,7 @@ def _of_inputs(
         yield float(own.max()), f"{field.name!r} {found}, {trained}"
 
 
-def extent_novelty(familiar: Familiar, case: Description) -> tuple[float, str]:
+def extent_novelty(familiar: TrainingRanges, case: Description) -> tuple[float, str]:
     box, measure = familiar.box, familiar.log_measure
     of_box, of_measure = (
         float(box.novelty(case.box).max()),

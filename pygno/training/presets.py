@@ -16,7 +16,7 @@ from pygno.nn import SinusoidalEncoding, thin_sources
 from pygno.ops.graph.geometry import check_period
 from pygno.training.config import Config
 from pygno.training.data.schema import CASE, Schema
-from pygno.training.data.statistics import Survey
+from pygno.training.data.statistics import StudyStatistics
 from pygno.training.links import model_channels
 from pygno.training.scaling import InputScaling
 
@@ -54,10 +54,10 @@ def recipe(name: str, schema: Schema, options: Options) -> Recipe:
     return Recipe(6, 0.8 / max(options.get("latent", 0), 32), 4096, 0.0)
 
 
-def _widths(survey: Survey, seconds: float) -> Options:
+def _widths(stats: StudyStatistics, seconds: float) -> Options:
     """Of the default model. A longer run affords a wider one, and more cases can fill it."""
-    growth = min((seconds / 240) ** 0.2, math.sqrt(survey.cases) / 4, 2)
-    if _reads_volume(survey.schema, survey.wall_spacing is not None):
+    growth = min((seconds / 240) ** 0.2, math.sqrt(stats.cases) / 4, 2)
+    if _reads_volume(stats.schema, stats.wall_spacing is not None):
         return dict.fromkeys(("channels", "latent"), 8 * round(4 * max(growth, 1)))
     return {"channels": 16 * round(8 * max(growth, 0.5))}
 
@@ -86,63 +86,63 @@ def _reads_volume(schema: Schema, walls: bool) -> bool:
     return not walls or any(field.role == "field" for field in schema.reads)
 
 
-def _size(survey: Survey) -> list[float]:
-    return [max(side, survey.cell) for side in survey.domain.size]
+def _size(stats: StudyStatistics) -> list[float]:
+    return [max(side, stats.cell) for side in stats.domain.size]
 
 
-def _walls(survey: Survey) -> Options:
-    low = survey.domain.low
-    body = survey.body or [low, survey.domain.high]
+def _walls(stats: StudyStatistics) -> Options:
+    low = stats.domain.low
+    body = stats.body or [low, stats.domain.high]
     return {
-        "walls": survey.wall_spacing is not None,
+        "walls": stats.wall_spacing is not None,
         "body": [[x - start for x, start in zip(corner, low, strict=True)] for corner in body],
-        "wall_spacing": (survey.wall_spacing or survey.cell) / 2,
+        "wall_spacing": (stats.wall_spacing or stats.cell) / 2,
     }
 
 
-def _boundary(survey: Survey) -> Options:
-    options = _walls(survey) | {"cell_size": survey.cell, "size": _size(survey)}
-    if not _reads_volume(survey.schema, survey.wall_spacing is not None):
+def _boundary(stats: StudyStatistics) -> Options:
+    options = _walls(stats) | {"cell_size": stats.cell, "size": _size(stats)}
+    if not _reads_volume(stats.schema, stats.wall_spacing is not None):
         return options | {"frequencies": 3}
     # The volume encoder sees every shape but a small body. A second view of it only overfits.
-    if survey.body is None and all(field.role != "wall" for field in survey.schema.reads):
+    if stats.body is None and all(field.role != "wall" for field in stats.schema.reads):
         options["components"] = 0
     return options | {"frequencies": 2, "depth": 1}
 
 
-def _multiscale(survey: Survey) -> Options:
-    return {"cell_size": survey.cell, "size": _size(survey), "skip": True}
+def _multiscale(stats: StudyStatistics) -> Options:
+    return {"cell_size": stats.cell, "size": _size(stats), "skip": True}
 
 
-def _gino(survey: Survey) -> Options:
-    size = _size(survey)
-    step = max(survey.cell / 1.5, (math.prod(size) / _GRID_POINTS) ** (1 / len(size)))
+def _gino(stats: StudyStatistics) -> Options:
+    size = _size(stats)
+    step = max(stats.cell / 1.5, (math.prod(size) / _GRID_POINTS) ** (1 / len(size)))
     resolution = [math.ceil(side / step) for side in size]
     return {"resolution": resolution, "bounds": [0.0, size], "skip": True}
 
 
-def _gno(survey: Survey) -> Options:
-    return {"radius": 1.6 * survey.cell, "decoder": False}
+def _gno(stats: StudyStatistics) -> Options:
+    return {"radius": 1.6 * stats.cell, "decoder": False}
 
 
-def _transformer(survey: Survey) -> Options:
+def _transformer(stats: StudyStatistics) -> Options:
     return {"channels": 48, "heads": 2, "depth": 3, "decoder": False}
 
 
-def _spectral(survey: Survey) -> Options:
+def _spectral(stats: StudyStatistics) -> Options:
     """The shortest waves are two cells long, unless a thin part in a large box makes too many."""
-    size = _size(survey)
-    step = max(survey.cell, (math.prod(size) / _GRID_POINTS) ** (1 / len(size)))
+    size = _size(stats)
+    step = max(stats.cell, (math.prod(size) / _GRID_POINTS) ** (1 / len(size)))
     return {"modes": [math.ceil(side / step / 2) for side in size], "size": size, "decoder": False}
 
 
-def _oformer(survey: Survey) -> Options:
-    return _transformer(survey) | {"size": _size(survey)}
+def _oformer(stats: StudyStatistics) -> Options:
+    return _transformer(stats) | {"size": _size(stats)}
 
 
 _COPIES = 8  # of the weights, with their gradients, the optimiser's state and the checkpoints
 _SMALLER = "Choose smaller options, such as fewer channels."
-MODELS: dict[str, tuple[Any, Callable[[Survey], Options]]] = {
+MODELS: dict[str, tuple[Any, Callable[[StudyStatistics], Options]]] = {
     "boundary": (BoundaryNO, _boundary),
     "multiscale": (MultiScaleGNO, _multiscale),
     "gino": (GINO, _gino),
@@ -170,15 +170,17 @@ def check_options(name: str, given: Mapping[str, Any]) -> None:
         check_choice(option, sorted(known), f"an option of {name}")
 
 
-def choose_options(name: str, survey: Survey, given: Mapping[str, Any], seconds: float) -> Options:
+def choose_options(
+    name: str, stats: StudyStatistics, given: Mapping[str, Any], seconds: float
+) -> Options:
     if name == CUSTOM:
-        return _walls(survey)
+        return _walls(stats)
     # A mesh is graded where the solution changes quickly, and shorter waves can follow it there.
-    frequencies = min(12, 3 + int(math.log2(survey.grading)))
-    periods = check_period(given.get("period"), len(survey.domain.low), None) or []
+    frequencies = min(12, 3 + int(math.log2(stats.grading)))
+    periods = check_period(given.get("period"), len(stats.domain.low), None) or []
     # The widest ball must stay within half a period.
-    survey = dataclasses.replace(survey, cell=min([survey.cell, *(p / 8 for p in periods if p)]))
-    chosen = MODELS[name][1](survey) | (_widths(survey, seconds) if _is_boundary(name) else {})
+    stats = dataclasses.replace(stats, cell=min([stats.cell, *(p / 8 for p in periods if p)]))
+    chosen = MODELS[name][1](stats) | (_widths(stats, seconds) if _is_boundary(name) else {})
     return _defaults(name) | {"frequencies": frequencies} | chosen | dict(given)
 
 

@@ -76,7 +76,7 @@ class Progress:
 
 @dataclass
 class Checkpoint:
-    """The weights are the model's, together with the tensors of its ``Knowledge``."""
+    """The weights are the model's, together with the tensors of its ``Calibration``."""
 
     progress: Progress
     weights: dict[str, Tensor]

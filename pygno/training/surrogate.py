@@ -11,11 +11,11 @@ from torch_geometric.data import Data
 from pygno.models.parts.call import check_data, check_queries, samples_of
 from pygno.ops.dtypes import floating_dtype
 from pygno.training import runs
+from pygno.training.calibration import Calibration, weights_in
 from pygno.training.config import Config
 from pygno.training.data.case import Case
 from pygno.training.data.schema import CELLS, channels
 from pygno.training.inference.predictor import Parameters, Predictor
-from pygno.training.knowledge import Knowledge, weights_in
 from pygno.training.presets import CUSTOM, Factory, build
 
 
@@ -38,7 +38,7 @@ class Surrogate(nn.Module):
 
     def __init__(self, config: Config, factory: Factory | None = None) -> None:
         super().__init__()
-        self._config, self._knowledge, self.model = config, Knowledge(), build(config, factory)
+        self._config, self._calibration, self.model = config, Calibration(), build(config, factory)
         self.inputs = [field.name for field in config.inputs]
         self.targets = [field.name for field in config.targets]
         self._in_domain = [
@@ -79,12 +79,12 @@ class Surrogate(nn.Module):
             case, source = predictor.case(mesh, parameters), predictor.schema.source
             x = predictor.given_x(case)
             if queries is not None:
-                out = predictor.answer(predictor.query_sample(case, x, queries))
+                out = predictor.output(predictor.query_sample(case, x, queries))
                 parts.append(predictor.at_queries(case, out[0, :, 0], queries))
             elif case.is_surface and source == CELLS:
                 raise ValueError("a surface has none of the domain's cells. Pass query_pos.")
             else:
-                parts.append(predictor.answer(predictor.sample(case, x, [source]))[0, :, 0])
+                parts.append(predictor.output(predictor.sample(case, x, [source]))[0, :, 0])
         return torch.cat(parts)[:, self._in_domain].to(floating_dtype(data.pos))
 
     def outputs(self, data: Data, parameters: Parameters | None = None) -> dict[str, Tensor]:
@@ -112,7 +112,7 @@ class Surrogate(nn.Module):
         for mesh, _ in samples_of(data, None, None):
             case = Case(mesh)
             sample = predictor.sample(case, predictor.given_x(case), [predictor.schema.source])
-            parts.append(predictor.answer(sample, steps)[0])
+            parts.append(predictor.output(sample, steps)[0])
         return torch.cat(parts).to(floating_dtype(data.pos))
 
     def predict(
@@ -155,11 +155,11 @@ class Surrogate(nn.Module):
     def _tensors(self) -> dict[str, Tensor]:
         return {
             k: v.clone() for k, v in self.model.state_dict().items()
-        } | self._knowledge.tensors()
+        } | self._calibration.tensors()
 
     @property
     def _predictor(self) -> Predictor:
-        return Predictor(self._config, self.model, self._knowledge)
+        return Predictor(self._config, self.model, self._calibration)
 
     def extra_repr(self) -> str:
         return f"inputs={self.inputs}, targets={self.targets}"
@@ -192,6 +192,6 @@ def load_model(run: str | os.PathLike[str], *, model: Factory | None = None) -> 
     tensors = runs.read_weights(folder)
     with runs.reading(folder / runs.WEIGHTS):
         surrogate.model.load_state_dict(weights_in(tensors))
-        surrogate._knowledge = Knowledge.from_tensors(tensors)
+        surrogate._calibration = Calibration.from_tensors(tensors)
     surrogate.history = runs.read_history(folder)
     return surrogate.eval()

@@ -26,7 +26,7 @@ _RATIOS = 1024  # that are kept of each channel of a held-out case, over all its
 _CHUNK = 2**16
 
 
-class Pattern(NamedTuple):
+class ErrorPattern(NamedTuple):
     """The layers of the network, which gives the logarithm of each channel's relative error."""
 
     first: Tensor
@@ -50,7 +50,7 @@ class ErrorModel(NamedTuple):
     """
 
     factor: Tensor
-    pattern: Pattern | None
+    pattern: ErrorPattern | None
 
     def deviation(self, network: Network, sample: Sample, out: Tensor, step: int = 1) -> Tensor:
         """For predictions ``[b, n, times, c]``, of which the first is after ``step`` steps."""
@@ -60,7 +60,7 @@ class ErrorModel(NamedTuple):
         return factor.to(out) * _uncalibrated(network, self.pattern, sample, out)
 
 
-def fit_pattern(network: Network, samples: Iterable[Sample], steps: int) -> Pattern:
+def fit_pattern(network: Network, samples: Iterable[Sample], steps: int) -> ErrorPattern:
     """By the likelihood of Laplace's distribution, which a few large errors do not lead astray."""
     parts = []
     with torch.no_grad():
@@ -78,7 +78,7 @@ def fit_pattern(network: Network, samples: Iterable[Sample], steps: int) -> Patt
 
     first, second = torch.nn.Linear(features.shape[1], _WIDTH), torch.nn.Linear(_WIDTH, _WIDTH)
     last = torch.zeros(errors.shape[1], _WIDTH, requires_grad=True)
-    pattern = Pattern(first.weight, first.bias, second.weight, second.bias, last)
+    pattern = ErrorPattern(first.weight, first.bias, second.weight, second.bias, last)
     optimizer = torch.optim.Adam(pattern, _RATE)
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
@@ -87,11 +87,11 @@ def fit_pattern(network: Network, samples: Iterable[Sample], steps: int) -> Patt
         logarithm = pattern(features[chosen])
         (weight[chosen] * (errors[chosen] * (-logarithm).exp() + logarithm)).mean().backward()
         optimizer.step()
-    return Pattern(*(part.detach() for part in pattern))
+    return ErrorPattern(*(part.detach() for part in pattern))
 
 
 def error_ratios(
-    network: Network, pattern: Pattern | None, sample: Sample, out: Tensor, truth: Tensor
+    network: Network, pattern: ErrorPattern | None, sample: Sample, out: Tensor, truth: Tensor
 ) -> Tensor:
     """One case's errors over the uncalibrated deviations at some points, ``[times, c, m]``."""
     ratios = ((out - truth).abs() / _uncalibrated(network, pattern, sample, out))[0].cpu()
@@ -103,7 +103,9 @@ def error_ratios(
     )
 
 
-def calibrated(network: Network, pattern: Pattern | None, ratios: Sequence[Tensor]) -> ErrorModel:
+def calibrated(
+    network: Network, pattern: ErrorPattern | None, ratios: Sequence[Tensor]
+) -> ErrorModel:
     """So that 95 % of the errors of new cases lie within two deviations.
 
     A field has that quantile over the held-out cases. A number has too few values for one, and
@@ -120,11 +122,13 @@ def calibrated(network: Network, pattern: Pattern | None, ratios: Sequence[Tenso
     return ErrorModel(torch.stack(factors), pattern)
 
 
-def _uncalibrated(network: Network, pattern: Pattern | None, sample: Sample, out: Tensor) -> Tensor:
+def _uncalibrated(
+    network: Network, pattern: ErrorPattern | None, sample: Sample, out: Tensor
+) -> Tensor:
     size = _size(network, sample, out)
     if pattern is None:
         return size
-    pattern = Pattern(*(part.to(out.device) for part in pattern))
+    pattern = ErrorPattern(*(part.to(out.device) for part in pattern))
     runs = (slice(start, start + _CHUNK) for start in range(0, out.shape[1], _CHUNK))
     parts = [pattern(_features(network, sample.points(run), out[:, run]).float()) for run in runs]
     return size * torch.cat(parts, 1).exp().where(_is_field(network), 1)

@@ -19,7 +19,7 @@ from pygno.quadrature.cells.linear import linear_cells, surface_triangles
 from pygno.quadrature.cells.weights import cell_weights
 from pygno.quadrature.inputs import as_cells
 from pygno.transforms.mesh import Region, cells_in
-from pygno.transforms.splitting import Block, Splitting, joined
+from pygno.transforms.splitting import CellBlock, Splitting, joined
 from pygno.transforms.transform import Transform
 
 
@@ -69,7 +69,7 @@ class Refine(Transform):
         return data
 
 
-def _carry(value: Tensor, mesh: list[Block], splitting: Splitting) -> Tensor:
+def _carry(value: Tensor, mesh: list[CellBlock], splitting: Splitting) -> Tensor:
     fine = splitting.interpolate(value, torch.amin if is_label(value) else torch.mean)
     if value.dtype != torch.bool or value.dim() != 1 or value.all():
         return fine
@@ -77,12 +77,12 @@ def _carry(value: Tensor, mesh: list[Block], splitting: Splitting) -> Tensor:
     # made of sides spreads only along them.
     on_sides = torch.zeros_like(fine)
     for kind, index in boundary_cells({block.kind: block.nodes for block in mesh}, value).items():
-        for piece in splitting.split(Block(kind, index, index[:, 0])):
+        for piece in splitting.split(CellBlock(kind, index, index[:, 0])):
             on_sides[piece.nodes] = True
     return on_sides if torch.equal(on_sides[: len(value)], value) else fine
 
 
-def _convex(mesh: Iterator[Block], pos: Tensor) -> Iterator[Block]:
+def _convex(mesh: Iterator[CellBlock], pos: Tensor) -> Iterator[CellBlock]:
     """The same cells, with two triangles for each concave quad of a surface."""
     listed = list(mesh)
     is_solid = any(ELEMENTS[block.kind].dim == 3 for block in listed)
@@ -90,12 +90,12 @@ def _convex(mesh: Iterator[Block], pos: Tensor) -> Iterator[Block]:
         if block.kind == "quad" and not is_solid:
             concave = is_concave(pos, block.nodes)
             triangles = surface_triangles({"quad": block.nodes[concave]}, pos)
-            yield Block("triangle", triangles, block.parent[concave].repeat_interleave(2))
+            yield CellBlock("triangle", triangles, block.parent[concave].repeat_interleave(2))
             block = block.select(~concave)
         yield block
 
 
-def _linear(cells: Cells, pos: Tensor) -> Iterator[Block]:
+def _linear(cells: Cells, pos: Tensor) -> Iterator[CellBlock]:
     """``linear_cells``, with the cell that each piece comes from."""
     found = list(blocks(cells))
     first = [
@@ -106,12 +106,12 @@ def _linear(cells: Cells, pos: Tensor) -> Iterator[Block]:
     for name, rows, index in found:
         element = ELEMENTS[name]
         if element.order > 1 and corners_only:
-            yield Block(element.shape, index[:, : len(CORNERS[element.shape])], rows)
+            yield CellBlock(element.shape, index[:, : len(CORNERS[element.shape])], rows)
         elif element.shape == "polyhedron":
             # With its own copy of each node, a cell can be told from any of its tetrahedra.
             copies, own = (index + len(pos) * rows[:, None]).unique(return_inverse=True)
             tetra = copies[linear_cells({name: own}, pos[copies % len(pos)])["tetra"]]
-            yield Block("tetra", tetra % len(pos), tetra[:, 0] // len(pos))
+            yield CellBlock("tetra", tetra % len(pos), tetra[:, 0] // len(pos))
         else:
             for kind, pieces in linear_cells({name: index}, pos).items():
-                yield Block(kind, pieces, rows.repeat_interleave(len(pieces) // len(rows)))
+                yield CellBlock(kind, pieces, rows.repeat_interleave(len(pieces) // len(rows)))

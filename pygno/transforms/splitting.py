@@ -12,15 +12,15 @@ from pygno.mesh.subdivision import Midpoints, children
 _CONES = {"line": "triangle", "triangle": "tetra", "quad": "pyramid"}
 
 
-class Block(NamedTuple):
+class CellBlock(NamedTuple):
     """Linear cells ``[m, k]`` of one kind, and the cell that each was cut from, ``[m]``."""
 
     kind: str
     nodes: Tensor
     parent: Tensor
 
-    def select(self, mask: Tensor) -> "Block":
-        return Block(self.kind, self.nodes[mask], self.parent[mask])
+    def select(self, mask: Tensor) -> "CellBlock":
+        return CellBlock(self.kind, self.nodes[mask], self.parent[mask])
 
 
 class Splitting:
@@ -36,13 +36,13 @@ class Splitting:
         chosen: Those that must be halved.
     """
 
-    def __init__(self, n: int, blocks: Iterable[Block], chosen: Iterable[Block]) -> None:
+    def __init__(self, n: int, blocks: Iterable[CellBlock], chosen: Iterable[CellBlock]) -> None:
         self._n = n
         self._midpoints = Midpoints(n, [(block.kind, block.nodes) for block in chosen])
         self._centres: dict[tuple[int, ...], int] = {}
         self.blocks = joined(piece for block in blocks for piece in self.split(block))
 
-    def split(self, block: Block) -> Iterator[Block]:
+    def split(self, block: CellBlock) -> Iterator[CellBlock]:
         """The pieces of cells of the mesh, or of their sides."""
         if block.kind == "vertex":
             yield block
@@ -50,7 +50,7 @@ class Splitting:
         nodes = self._midpoints.of(block.kind, block.nodes)
         halved, touched = (nodes >= 0).all(1), (nodes >= self._n).any(1)
         for kind, index in children(block.kind, nodes[halved]):
-            yield Block(kind, index, block.parent[halved])
+            yield CellBlock(kind, index, block.parent[halved])
         yield block.select(~halved & ~touched)
         if (~halved & touched).any():
             yield from self._cones(block.select(~halved & touched))
@@ -64,7 +64,7 @@ class Splitting:
             centres[rows] = combine(values[torch.tensor(corners)], 1)
         return torch.cat([self._midpoints.interpolate(values, combine), centres])
 
-    def _cones(self, block: Block) -> Iterator[Block]:
+    def _cones(self, block: CellBlock) -> Iterator[CellBlock]:
         keys = map(tuple, block.nodes.sort().values.tolist())
         numbers = [self._centres.setdefault(key, len(self._centres)) for key in keys]
         centre = len(self._midpoints) + block.nodes.new_tensor(numbers)
@@ -73,21 +73,21 @@ class Splitting:
         for shape, sides in boundary_cells({block.kind: reference}).items():
             corners = block.nodes[:, sides].flatten(0, 1)
             owner = rows.repeat_interleave(len(sides))
-            for kind, base, row in self.split(Block(shape, corners, owner)):
+            for kind, base, row in self.split(CellBlock(shape, corners, owner)):
                 # A side faces out of its cell, and the base of a solid faces its apex.
                 base = base if kind == "line" else base.flip(1)
-                yield Block(
+                yield CellBlock(
                     _CONES[kind], torch.column_stack([base, centre[row]]), block.parent[row]
                 )
 
 
-def joined(blocks: Iterable[Block]) -> list[Block]:
+def joined(blocks: Iterable[CellBlock]) -> list[CellBlock]:
     """One block for each kind that has cells."""
-    kinds: dict[str, list[Block]] = {}
+    kinds: dict[str, list[CellBlock]] = {}
     for block in blocks:
         if len(block.nodes):
             kinds.setdefault(block.kind, []).append(block)
     return [
-        Block(kind, torch.cat([b.nodes for b in same]), torch.cat([b.parent for b in same]))
+        CellBlock(kind, torch.cat([b.nodes for b in same]), torch.cat([b.parent for b in same]))
         for kind, same in kinds.items()
     ]

@@ -79,8 +79,8 @@ def test_samples_and_paths_follow_the_natural_order(folder, capfd):
         (["a.VTU", "B.vtu"], ["._a.vtu", "README.txt", "run.log", "forces.csv", "x.dat"], "*"),
         (["a.VTU", "b.vtu"], ["a.msh"], "*.vtu"),
         (["2/r.vtu", "10/r.vtu"], [".old/r.vtu", f"cache/pygno-{'0' * 32}.npz"], "**/*"),
-        (["1.csv", "2.csv"], ["about.txt", "residuals.csv"], "*"),
-        (["1.txt"], ["README.txt", "notes.txt"], "*"),
+        (["1.csv", "history_2.csv"], ["about.txt", "cases.csv"], "*"),
+        (["1.txt"], ["README", "notes.md"], "*"),
         (["1.xyz"], ["forces.csv"], "*"),
         (["a.ele"], ["a.node"], "*"),
         (["a.xdmf"], ["a.h5"], "*"),
@@ -108,7 +108,7 @@ def test_unclear_folders_and_options_are_refused(tmp_path):
     with pytest.raises(ValueError, match="does not exist"):
         MeshFolder(tmp_path / "missing")
     with pytest.raises(ValueError, match=r"no mesh files.*subfolders"):
-        listed(tmp_path, ["README.txt", "run/a.vtu"])
+        listed(tmp_path, ["README.md", "run/a.vtu"])
     with pytest.raises(ValueError, match=r'2 \.vtu, 1 \.msh.*pattern="\*\*/\*\.vtu"'):
         listed(tmp_path, ["mesh.msh", "b.vtu"], "**/*")
     with pytest.raises(ValueError, match="no time series"):

@@ -2,12 +2,17 @@
 
 import doctest
 import importlib
+import inspect
+import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from distributed.launch import torchrun
@@ -20,36 +25,70 @@ from pygno.training.fit import fitting
 
 ROOT = Path(__file__).parents[2]
 FORMULAS = ("text", "math")
+IS_DRAWING = "PYGNO_DRAW" in os.environ  # at full length, for the pictures of the tutorials
+
+pytestmark = pytest.mark.manual
 
 
 def blocks_of(page):
-    found = re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    return [(language, code) for language, code in found if language not in FORMULAS]
+    found = re.findall(
+        r"^```([\w{}]*)\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+    return [
+        (language, code) for language, code in found if language not in (*FORMULAS, "{toctree}")
+    ]
 
 
 def pages():
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
         if code := "".join(code for _, code in blocks_of(page)):
             yield pytest.param(
-                page, id=page.stem, marks=[pytest.mark.torchrun] * ("torchrun" in code)
+                page,
+                id="-".join([*page.relative_to(ROOT).parts[1:-1], page.stem]),
+                marks=[pytest.mark.torchrun] * ("torchrun" in code),
             )
 
 
-@pytest.mark.parametrize("page", list(pages()))
-def test_the_code_runs(page, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def in_a_checkout(tmp_path, monkeypatch):
     for name in ("datasets", "examples"):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    monkeypatch.setattr(runs.Progress, "fraction", lambda self, step=None: min(1, self.step / 2))
-    monkeypatch.setattr(fitting, "_draw", lambda *_: None)
-    names = {} if page.stem == "README" else names_for(page.stem, tmp_path)
-    for language, code in blocks_of(page):
-        if language == "pycon":
-            example = doctest.DocTestParser().get_doctest(code, names, page.stem, None, 0)
+    if not IS_DRAWING:
+        monkeypatch.setattr(
+            runs.Progress, "fraction", lambda self, step=None: min(1, self.step / 2)
+        )
+        monkeypatch.setattr(fitting, "_draw", lambda *_: None)
+
+
+def docstrings(package):
+    for name, value in inspect.getmembers(package):
+        if name in package.__all__ and not inspect.ismodule(value):
+            methods = (
+                inspect.getmembers(value, inspect.isfunction) if inspect.isclass(value) else []
+            )
+            own = [method for _, method in methods if method.__module__.startswith("pygno")]
+            yield from (inspect.cleandoc(part.__doc__ or "") for part in [value, *own])
+
+
+@pytest.mark.parametrize("page", sorted({p.stem for p in ROOT.glob("docs/api/*.rst")} - {"index"}))
+def test_the_examples_in_docstrings_run(page, tmp_path):
+    module = "pygno" if page == "pygno" else f"pygno.{page}"
+    names = names_for(module, tmp_path)
+    for text in docstrings(importlib.import_module(module)):
+        if page == "pygno" or text not in docstrings(pygno):
+            example = doctest.DocTestParser().get_doctest(text, names, module, None, 0)
             assert doctest.DocTestRunner().run(example, clear_globs=False).failed == 0
-            continue
-        shutil.rmtree("run", ignore_errors=True)
+
+
+@pytest.mark.parametrize("page", list(pages()))
+def test_the_code_runs(page, tmp_path):
+    is_tutorial = page.parent.name == "tutorials"
+    names = {} if is_tutorial or page.stem == "README" else names_for(page.stem, tmp_path)
+    for language, code in blocks_of(page):
+        if not is_tutorial:
+            shutil.rmtree("run", ignore_errors=True)
         if language == "python":
             exec(code.replace("Airfoils(100)", "Airfoils(5, 24)"), names)
             continue
@@ -57,6 +96,10 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
         for line in code.replace("\\\n", "").splitlines():
             program, *arguments = shlex.split(line, comments=True)
             PROGRAMS[program](*arguments)
+    for picture in re.findall(r"!\[.*\]\((.*)\)", page.read_text("utf-8")) * is_tutorial:
+        assert Path(picture).stat().st_size > 0
+        if IS_DRAWING:
+            shutil.copy(picture, page.with_name(picture))
 
 
 def run_pygno(*arguments):
@@ -90,7 +133,11 @@ def check_make(target):
     subprocess.run(["make", "--dry-run", target], cwd=ROOT, check=True, capture_output=True)
 
 
-def check_benchmark(script, *flags):
+def run_python(script, *flags):
+    if script.startswith("examples/"):
+        with patch.object(sys, "argv", [script, *flags, *["--cases", "8"] * (not IS_DRAWING)]):
+            runpy.run_path(script, run_name="__main__")
+        return
     assert importlib.import_module(Path(script).stem).parse(list(flags)).device == "cuda"
 
 
@@ -99,5 +146,5 @@ PROGRAMS = {
     "torchrun": run_torchrun,
     "pip": check_pip,
     "make": check_make,
-    "python": check_benchmark,
+    "python": run_python,
 }

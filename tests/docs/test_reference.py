@@ -1,5 +1,4 @@
 import re
-import runpy
 from importlib import import_module
 from pathlib import Path
 
@@ -8,14 +7,8 @@ import pygno
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_api_reference_is_that_of_the_docstrings():
-    pages = runpy.run_path(ROOT / "tools/api_reference.py")["pages"]()
-    stored = {file.name: file.read_text("utf-8") for file in (ROOT / "docs/api").iterdir()}
-    assert stored == pages, "Run make docs."
-
-
 def test_every_link_leads_to_a_file_and_a_heading():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)

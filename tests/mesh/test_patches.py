@@ -14,7 +14,7 @@ import pygno
 from pygno import transforms as T
 from pygno.mesh import patch, patch_names, surface
 from pygno.mesh.cells import dim_of
-from pygno.mesh.diagnostics import find_trouble
+from pygno.mesh.diagnostics import diagnose
 from pygno.mesh.sides import area_vectors
 from pygno.quadrature import boundary_weights, cell_centers
 
@@ -101,7 +101,7 @@ def blocks(pieces=1):
 def test_patch_blocks_are_joined_to_the_volume(tmp_path, pieces, nodes):
     blocks(pieces).save(tmp_path / "a.vtm")
     mesh = pygno.read(tmp_path / "a.vtm")
-    assert (len(mesh.pos), len(mesh.cell_size), find_trouble(mesh)) == (nodes, 96, [])
+    assert (len(mesh.pos), len(mesh.cell_size), diagnose(mesh)) == (nodes, 96, [])
     assert torch.equal(mesh.group_inlet, mesh.pos[:, 0] == 0)
     assert sizes(mesh) == pytest.approx({"boundary": 2, "inlet": 1, "outlet": 1})
     assert boundary_weights(mesh).sum() == pytest.approx(6)

@@ -17,7 +17,7 @@ from transforms.samples import KINDS, block, polygon, unit_box
 
 import pygno
 from pygno import transforms as T
-from pygno.plotting.pieces import Field, pieces_of
+from pygno.plotting.pieces import Components, pieces_of
 
 SCALE = colormaps["viridis"](np.arange(256))[:, :3]
 WHITE, GREY = [1, 1, 1], [0.6, 0.6, 0.6]
@@ -86,7 +86,7 @@ def test_cell_fields_go_to_their_own_cells_and_notches_stay_empty():
 def test_a_solid_is_drawn_as_its_boundary(kind):
     mesh = unit_box(kind)
     nodes = torch.ones(len(mesh.pos), dtype=torch.bool)
-    corners, values = pieces_of(mesh, nodes, Field(mesh.u[:, None], False, ""))
+    corners, values = pieces_of(mesh, nodes, Components(mesh.u[:, None], False, ""))
     areas = torch.linalg.cross(*(corners[:, 1:] - corners[:, :1]).unbind(1)).norm(dim=1) / 2
     assert areas.sum() == pytest.approx(6)
     assert areas @ values.mean(1) == pytest.approx(9)

@@ -43,7 +43,7 @@ class Ellipse:
 
 
 @dataclass(frozen=True)
-class Domain:
+class HoledSquare:
     """The unit square without its ``holes``. A graded mesh of it is finest at ``focus``."""
 
     holes: tuple[Ellipse, ...]

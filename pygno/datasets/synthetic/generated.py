@@ -13,7 +13,7 @@ from torch_geometric.data import Dataset
 from pygno.checks import check_count
 from pygno.data import MeshData
 from pygno.datasets.cache import cache_folder, cached
-from pygno.datasets.synthetic.domain import Domain, LogNormal
+from pygno.datasets.synthetic.domain import HoledSquare, LogNormal
 from pygno.datasets.synthetic.meshing import INSIDE, Triangulation, triangulate
 from pygno.datasets.synthetic.solution import Solution
 from pygno.io.importing import restore
@@ -94,9 +94,9 @@ class _Generated(Dataset, abc.ABC):
         """The nodes at which the solution is zero."""
 
 
-def random_problem(seed: int, index: int) -> tuple[Domain, LogNormal]:
+def random_problem(seed: int, index: int) -> tuple[HoledSquare, LogNormal]:
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[index]))
-    return Domain.random(rng), LogNormal.random(rng)
+    return HoledSquare.random(rng), LogNormal.random(rng)
 
 
 class Darcy(_Generated):

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 from scipy.spatial import Delaunay
 
-from pygno.datasets.synthetic.domain import Domain
+from pygno.datasets.synthetic.domain import HoledSquare
 
 OUTLINE, INSIDE = -1, -2
 
@@ -32,13 +32,13 @@ class Triangulation:
         curve: For each node, the number of the hole that it lies on, ``OUTLINE`` or ``INSIDE``.
     """
 
-    domain: Domain
+    domain: HoledSquare
     nodes: np.ndarray
     triangles: np.ndarray
     curve: np.ndarray
 
 
-def triangulate(domain: Domain, nodes: int, grading: float = 1.0) -> Triangulation:
+def triangulate(domain: HoledSquare, nodes: int, grading: float = 1.0) -> Triangulation:
     """About this many nodes, in cells whose widths differ by the factor ``grading``."""
     finest = (nodes * grading) ** -0.5
     for _ in range(8):
@@ -59,7 +59,9 @@ def triangulate(domain: Domain, nodes: int, grading: float = 1.0) -> Triangulati
     return Triangulation(domain, z, triangles, curve)
 
 
-def _place_nodes(domain: Domain, finest: float, grading: float) -> tuple[np.ndarray, np.ndarray]:
+def _place_nodes(
+    domain: HoledSquare, finest: float, grading: float
+) -> tuple[np.ndarray, np.ndarray]:
     reach = abs(_CORNERS - domain.focus).max()
 
     def width(z: np.ndarray) -> np.ndarray:

@@ -2,45 +2,22 @@
 
 import functools
 import gzip
-import os
 import re
 from pathlib import Path
 
 import numpy as np
 
 from pygno.io.blocks import join_blocks
+from pygno.io.case_directory import case_directory, time_directories
 from pygno.io.contents import Contents, Steps, Unreadable
 
 FORMAT = "OpenFOAM"
 
-_TIME = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _MESH_FILES = ("points", "faces", "owner", "neighbour", "boundary")
 
 
-def is_case(path: str | os.PathLike[str]) -> bool:
-    """Whether this is the directory of an OpenFOAM case, be it complete or not."""
-    return any(Path(path, part).is_dir() for part in ("constant", "system", "processor0"))
-
-
-def has_run(path: str | os.PathLike[str]) -> bool:
-    """Whether a case holds fields at a time other than that of its initial conditions, zero."""
-    case = _directory(Path(path))
-    return any(time != 0 for folder in (case, *case.glob("processor*")) for time in _times(folder))
-
-
-def case_files(path: Path) -> list[Path]:
-    """The files that decide what a case reads as: its meshes and its fields."""
-    case = _directory(path)
-    folders = [
-        folder
-        for root in (case, *case.glob("processor*"))
-        for folder in (root / "constant" / "polyMesh", *_times(root).values())
-    ]
-    return sorted(file for folder in folders for file in folder.rglob("*") if file.is_file())
-
-
 def read(path: Path) -> Steps:
-    case = _directory(path)
+    case = case_directory(path)
     root = _results(case)
     parts = _processors(case) if root != case else [case]
     for part in parts:
@@ -50,19 +27,8 @@ def read(path: Path) -> Steps:
                 f"it has no mesh: {mesh.relative_to(case).as_posix()} lacks {', '.join(missing)}. "
                 "Run the mesher, or for a case of several regions, export one with foamToVTK."
             )
-    times: list[float | None] = [*sorted(_times(root))]
+    times: list[float | None] = [*sorted(time_directories(root))]
     return [functools.partial(_at, case, parts, time) for time in times or [None]]
-
-
-def _directory(path: Path) -> Path:
-    """ParaView opens a case by an empty file in it."""
-    return path if path.is_dir() else path.parent
-
-
-def _times(folder: Path) -> dict[float, Path]:
-    """The time directories that hold any field."""
-    entries = [e for e in folder.glob("*") if _TIME.fullmatch(e.name) and e.is_dir()]
-    return {float(e.name): e for e in entries if any(map(Path.is_file, e.glob("[!.]*")))}
 
 
 def _results(case: Path) -> Path:
@@ -70,7 +36,7 @@ def _results(case: Path) -> Path:
 
     def progress(root: Path) -> tuple[bool, float]:
         has_mesh = _stored(root / "constant" / "polyMesh" / "faces") is not None
-        return has_mesh, max(_times(root), default=-np.inf)
+        return has_mesh, max(time_directories(root), default=-np.inf)
 
     root = max(case, case / "processor0", key=progress)
     for collated in case.glob("processors*"):
@@ -94,7 +60,7 @@ def _processors(case: Path) -> list[Path]:
 
 def _check_fields(parts: list[Path], time: float) -> None:
     """VTK passes over a field that is empty, or that some processor has not written."""
-    folders = [_times(part).get(time) for part in parts]
+    folders = [time_directories(part).get(time) for part in parts]
     files = [
         list(filter(Path.is_file, folder.glob("[!.]*"))) if folder else [] for folder in folders
     ]

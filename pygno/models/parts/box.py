@@ -17,20 +17,20 @@ from pygno.ops.graph.geometry import split
 class Box:
     """One period along a periodic axis. Along an open one, the domain's size and a gap.
 
-    The gap is a share of that size, but no less than a given length.
+    The gap is a fraction of that size, but no less than a given length.
     """
 
     def __init__(
         self,
         size: float | Sequence[float],
         periods: Sequence[float],
-        share: float = 0.25,
+        fraction: float = 0.25,
         least: float = 0.0,
     ) -> None:
         sides = zip(periods, per_axis(size, len(periods), "size"), strict=True)
         self.size = [period or check_positive(side, "size") for period, side in sides]
         self.padding = [
-            0 if period else max(share * side, least)
+            0 if period else max(fraction * side, least)
             for period, side in zip(periods, self.size, strict=True)
         ]
         self.lengths = list(map(operator.add, self.size, self.padding))

@@ -1,6 +1,7 @@
 """Attention among the variables of a function."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,9 +10,8 @@ from torch import Tensor, nn
 from pygno.checks import check_count, check_divisor
 from pygno.nn.attention.heads import by_head, by_point
 from pygno.nn.base import GlobalLayer
-from pygno.ops import ranks
 from pygno.ops.graph.geometry import Balls, Points
-from pygno.ops.samples import Samples
+from pygno.ops.samples import Samples, sum_over
 
 
 class CodomainAttention(GlobalLayer):
@@ -78,5 +78,5 @@ class CodomainAttention(GlobalLayer):
 
 def _attend(value: Tensor, query: Tensor, key: Tensor, share: Tensor) -> Tensor:
     weight = share.to(key.dtype) / math.sqrt(key.shape[-1])
-    scores = ranks.total(torch.einsum("...ahsnc,...bhsnc->...hsab", query, weight * key))
+    scores = sum_over(partial(torch.einsum, "...ahsnc,...bhsnc->...hsab"), [(query, weight * key)])
     return torch.einsum("...hsab,...bhsmc->...ahsmc", scores.softmax(-1), value)

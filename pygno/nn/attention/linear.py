@@ -10,11 +10,9 @@ from pygno.nn.attention.heads import MultiHead, by_head, by_point, widened
 from pygno.nn.base import GlobalLayer
 from pygno.nn.encodings import RotaryEncoding, check_rotary
 from pygno.nn.norms import EPS
-from pygno.ops import ranks
-from pygno.ops.attention.softmax import log_weight
-from pygno.ops.chunking import for_each, in_blocks, join, sum_over
+from pygno.ops.chunking import for_each, in_blocks, join
 from pygno.ops.graph.geometry import Balls, Points
-from pygno.ops.samples import Samples, has_weight
+from pygno.ops.samples import Samples, all_parts, has_weight, log_weight, sum_over
 
 FORMS = ("galerkin", "fourier", "normalized")
 
@@ -122,7 +120,7 @@ class LinearAttention(MultiHead, GlobalLayer):
             return density.mT @ by_head(value(x), self.heads) / mass.mT, peak + mass.log()
 
         parts = for_each(moments, in_blocks(x, log_weight(share, x.dtype)))
-        means, log_masses = (ranks.joined(torch.stack(part)) for part in zip(*parts, strict=True))
+        means, log_masses = (all_parts(torch.stack(part), 0) for part in zip(*parts, strict=True))
         mean = has_weight(share).unsqueeze(-3) * (log_masses.softmax(0).mT * means).sum(0)
         log_mass = log_masses.logsumexp(0)
         return join(

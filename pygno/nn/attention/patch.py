@@ -10,7 +10,6 @@ from pygno.checks import Bounds, check_bounds, check_count, check_dim, per_axis
 from pygno.nn.attention.heads import MultiHead, by_head, by_point
 from pygno.nn.attention.slice import FAINT
 from pygno.nn.base import GlobalLayer
-from pygno.ops import ranks
 from pygno.ops.attention.softmax import flash_dtype, softmax_attention
 from pygno.ops.backends.tracing import is_eager
 from pygno.ops.dtypes import accumulation_dtype
@@ -89,7 +88,7 @@ class PatchAttention(MultiHead, GlobalLayer):
         for patch, window in self._in_samples(at_sources, samples.source):
             weight = samples.share * window
             mass, total = mass.index_add(0, patch, weight), total.index_add(-2, patch, weight * f)
-        mass, total = ranks.total(mass), ranks.total(total)
+        mass, total = samples.total(mass), samples.total(total)
         means = (total / (mass + FAINT / grid[1])).to(source.dtype)
 
         tokens = self._attend(means.unflatten(-2, grid) + self.embedding, mass.unflatten(0, grid))

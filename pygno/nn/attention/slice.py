@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from pygno.checks import check_count, check_divisor
 from pygno.nn.attention.heads import by_head, by_point, widened
 from pygno.nn.base import GlobalLayer
-from pygno.ops.chunking import in_blocks, join, sum_over
+from pygno.ops.chunking import in_blocks, join
 from pygno.ops.graph.geometry import Balls, Points
-from pygno.ops.samples import Samples
+from pygno.ops.samples import Samples, sum_over
 
 # A slice or patch with far less than this share of the domain fades out.
 FAINT = 1e-6

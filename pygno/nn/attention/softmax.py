@@ -8,10 +8,9 @@ from torch import Tensor
 from pygno.nn.attention.heads import MultiHead, by_head, by_point
 from pygno.nn.base import GlobalLayer
 from pygno.nn.encodings import RotaryEncoding, check_rotary
-from pygno.ops import ranks
 from pygno.ops.attention.softmax import flash_dtype, softmax_attention
 from pygno.ops.graph.geometry import Balls, Points
-from pygno.ops.samples import Samples
+from pygno.ops.samples import Samples, all_parts
 
 
 class Attention(MultiHead, GlobalLayer):
@@ -49,5 +48,5 @@ class Attention(MultiHead, GlobalLayer):
 
 
 def _attend(query: Tensor, *sources: Tensor, half: torch.dtype | None) -> Tensor:
-    key, value, share = (ranks.joined(x, -2) for x in sources)
+    key, value, share = (all_parts(x, -2) for x in sources)
     return softmax_attention(query, key, value, share, half)

@@ -9,8 +9,9 @@ from torch import Tensor
 from pygno.checks import check_count, check_dim
 from pygno.nn.base import WideBuffers
 from pygno.nn.spectral.latent import Sites
-from pygno.ops.chunking import Blocks, in_blocks, join, sum_over
+from pygno.ops.chunking import Blocks, in_blocks, join
 from pygno.ops.dtypes import accumulation_dtype
+from pygno.ops.samples import sum_over
 
 
 class Basis(WideBuffers):

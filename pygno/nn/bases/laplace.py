@@ -14,7 +14,6 @@ from pygno.calculus.barycentric import hat_gradients
 from pygno.checks import check_count
 from pygno.nn.bases.nodal import NodalBasis, simplices_of
 from pygno.nn.spectral.latent import Sites
-from pygno.ops import ranks
 
 
 class LaplaceBasis(NodalBasis):
@@ -66,8 +65,7 @@ class LaplaceBasis(NodalBasis):
         return float(2 * math.pi / self.eigenvalues[-1].sqrt())
 
     def _sources(self, sites: Sites) -> Tensor:
-        weight, samples = sites.samples.quad_weight.detach(), sites.samples
-        totals = ranks.total(weight.new_zeros(samples.count).index_add(0, samples.source, weight))
+        totals = sites.samples.measure.detach()
         if ((totals > 0) & ((totals - self.measure).abs() > 0.1 * self.measure)).any():
             raise ValueError(
                 f"a sample's weights do not add up to {self.measure:.3g}, as those of its "

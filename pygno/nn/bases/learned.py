@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pygno.checks import check_count, check_widths
 from pygno.nn.bases.basis import Basis
-from pygno.nn.field import Field
+from pygno.nn.field import NeuralField
 from pygno.ops.graph.geometry import Period
 
 
@@ -34,7 +34,7 @@ class LearnedBasis(Basis):
         encoding: nn.Module | None = None,
     ) -> None:
         super().__init__(dim, check_count(modes, "modes"), channels)
-        self.field = Field(
+        self.field = NeuralField(
             dim, [*check_widths(hidden), (self.channels or 1) * self.size], period, encoding
         )
 

@@ -58,13 +58,13 @@ class NodalBasis(Basis):
         return self._values(places.flatten(0, 1), dtype).reshape(len(places), -1, self.size)
 
     def _values(self, places: Tensor, dtype: torch.dtype) -> Tensor:
-        corners, shares = places[:, :-1].chunk(2, 1)
+        corners, barycentric = places[:, :-1].chunk(2, 1)
         return torch.einsum(
-            "nk,nk...->n...", shares.to(dtype), self.values[corners.long()].to(dtype)
+            "nk,nk...->n...", barycentric.to(dtype), self.values[corners.long()].to(dtype)
         )
 
     def _places(self, pos: Tensor, sizes: list[int]) -> Tensor:
-        """For each point a simplex's corners, their shares, and whether it is far off the mesh."""
+        """For each point a simplex's corners, their weights, and whether it is far off the mesh."""
         if not len(self.pos):
             raise ValueError(f"this {type(self).__name__} is empty. Call fit, or load its state.")
         origin = [pos, sizes, self.pos, self.simplices]
@@ -89,8 +89,8 @@ class NodalBasis(Basis):
             simplex, distance = tree.nearest_untied(pos[is_other].detach())
             corners = self.simplices[simplex]
             is_far = distance > nodes[corners].diff(dim=1).norm(dim=2).amax(1)
-            shares = nearest_point(pos[is_other], nodes[corners])
-            places[is_other] = torch.cat([corners, shares, is_far.unsqueeze(1)], 1)
+            barycentric = nearest_point(pos[is_other], nodes[corners])
+            places[is_other] = torch.cat([corners, barycentric, is_far.unsqueeze(1)], 1)
         return places
 
     def _set(self, mesh: Data, simplices: Tensor, values: Tensor) -> None:

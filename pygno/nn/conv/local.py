@@ -18,7 +18,7 @@ from pygno.ops.dtypes import accumulation_dtype
 from pygno.ops.graph.geometry import Period, Points, check_radius, make_balls, split, split_batch
 from pygno.ops.graph.search import MAX_EDGES, radius_graph
 from pygno.ops.graph.sparse import SparseMatrices
-from pygno.ops.integral.bases import BASES, Basis
+from pygno.ops.integral.bases import BASES, KernelBasis
 from pygno.ops.integral.basis_matrices import basis_matrices
 from pygno.ops.integral.reference import Quadrature
 from pygno.ops.memo import is_same
@@ -80,7 +80,7 @@ class LocalConv(BallLayer):
         dim: int,
         radius: float,
         *,
-        basis: str | Basis = "anisotropic",
+        basis: str | KernelBasis = "anisotropic",
         degree: int = 3,
         groups: int = 1,
         mollifier: MollifierLike = None,
@@ -103,7 +103,7 @@ class LocalConv(BallLayer):
         self.groups = check_divisor(groups, self.out_channels, "groups")
         if not hasattr(degree, "__index__") or degree < 0:
             raise ValueError(f"degree must be an integer from 0 up, not {degree!r}.")
-        if not isinstance(basis, Basis):
+        if not isinstance(basis, KernelBasis):
             basis = BASES[check_choice(basis, tuple(BASES), "basis")](self.dim, int(degree))
         self.basis = basis
         shape = self.out_channels, self.in_channels // self.groups, basis.size
@@ -231,7 +231,7 @@ class LocalConv(BallLayer):
         return self._quadrature(near, *near.rows)
 
     def _convolve(self, f: Tensor, sparse: SparseMatrices) -> Tensor:
-        moments = (sparse @ f).unflatten(0, (-1, self.basis.pieces)).flatten(1, 2)
+        moments = sparse.times(f).unflatten(0, (-1, self.basis.pieces)).flatten(1, 2)
         weight = self.weight.to(moments.dtype).unflatten(0, (self.groups, -1))
         moments = moments.unflatten(-1, (self.groups, -1))
         with torch.autocast(f.device.type, enabled=False):

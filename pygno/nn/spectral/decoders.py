@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pygno.checks import check_count, check_widths
 from pygno.nn.bases.basis import Basis, coefficient_shape
-from pygno.nn.field import Field, perceptron
+from pygno.nn.field import NeuralField, perceptron
 from pygno.nn.geometry import Geometry
 from pygno.nn.spectral.latent import Sites, sites_of
 from pygno.ops.graph.geometry import Period, make_balls
@@ -84,7 +84,7 @@ class NomadDecoder(Decoder):
         if not check_widths(hidden):
             raise ValueError("hidden is empty, so the coefficients could only add a constant.")
         # The first layer in two parts, so that its product with w is taken once for a sample.
-        self.of_pos = Field(dim, hidden[:1], period, encoding)
+        self.of_pos = NeuralField(dim, hidden[:1], period, encoding)
         self.of_coefficients = nn.Linear(latent_size, hidden[0], bias=False)
         self.rest = nn.Sequential(nn.GELU(), *perceptron([*hidden, channels]))
 

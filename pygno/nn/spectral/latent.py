@@ -9,7 +9,6 @@ from torch_geometric.data import Data
 from pygno.checks import check_count
 from pygno.nn.base import Layer, whole_samples
 from pygno.nn.geometry import Geometry, geometry_of
-from pygno.ops import ranks
 from pygno.ops.backends.tracing import is_eager
 from pygno.ops.dtypes import accumulation_dtype
 from pygno.ops.graph.geometry import Balls, Points
@@ -34,7 +33,7 @@ def sites_of(
     geometry: Geometry, shape: Sequence[int] | None = None, mesh: Data | None = None
 ) -> Sites:
     balls, samples = whole_samples(geometry)
-    if shape is None or ranks.is_split():
+    if shape is None or samples.is_split:
         return Sites(balls, samples, None, mesh)
     if not isinstance(shape, Iterable):
         raise TypeError(f"shape must list the points along each axis, not {shape!r}.")

@@ -23,7 +23,7 @@ from pygno.ops.backends.gradients import must_repeat, needs_gradient, reference_
 from pygno.ops.backends.tensor_cores import EXACT
 from pygno.ops.backends.tracing import is_transformed
 from pygno.ops.dtypes import accumulation_dtype
-from pygno.ops.graph.edge_blocks import Block, edge_blocks, sum_blocks
+from pygno.ops.graph.edge_blocks import EdgeBlock, edge_blocks, sum_blocks
 from pygno.ops.graph.geometry import squared_norm
 from pygno.ops.graph.reduce import row_max, row_sum
 from pygno.ops.integral.random_problem import RandomProblem, Rule, rule_of, with_gradients
@@ -131,7 +131,7 @@ def _softmax_mean(query: Tensor, source: Tensor, quadrature: Quadrature, backend
     def is_weightless(coefficient: Tensor) -> Tensor:
         return coefficient.abs() < torch.finfo(torch.float64).tiny
 
-    def largest(block: Block) -> Tensor:
+    def largest(block: EdgeBlock) -> Tensor:
         score, coefficient, _ = scores(*block.edges())
         power = (score + coefficient.abs().log2()).masked_fill(
             is_weightless(coefficient), -math.inf
@@ -141,7 +141,7 @@ def _softmax_mean(query: Tensor, source: Tensor, quadrature: Quadrature, backend
     with torch.no_grad():
         shift = functools.reduce(torch.maximum, map(largest, blocks))
 
-    def sums(block: Block) -> Tensor:
+    def sums(block: EdgeBlock) -> Tensor:
         """The block's share of the means, and in one more channel that of the normaliser."""
         i, j = block.edges()
         score, coefficient, terms = scores(i, j)

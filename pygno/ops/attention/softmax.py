@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
-from pygno.ops import ranks
 from pygno.ops.backends.choice import chosen_backend
 from pygno.ops.backends.tracing import is_transformed
 from pygno.ops.dtypes import product_dtype
+from pygno.ops.samples import log_weight
 
 # The scores that the reference forms at a time.
 _BLOCK_SCORES = 2**24
@@ -43,19 +43,6 @@ def softmax_attention(
     if out.requires_grad and not torch.compiler.is_compiling():
         out = _HigherDerivatives.apply(out, *operands)
     return out.reshape(shape)
-
-
-def log_weight(share: Tensor, dtype: torch.dtype) -> Tensor:
-    """What to add to scores so that their softmax over dimension -2 is weighted by ``share``.
-
-    No weight gives a number that no score outweighs, because ``-inf`` would give NaN in a product.
-    A sample with no weight at all gives zeros.
-    """
-    is_weightless, largest = share == 0, ranks.largest(share.detach().amax(-2, keepdim=True))
-    log = (
-        (share / largest.masked_fill(largest == 0, 1)).masked_fill(is_weightless, 1).log().to(dtype)
-    )
-    return log.masked_fill(is_weightless & (largest > 0), torch.finfo(dtype).min / 4)
 
 
 def flash_dtype(x: Tensor) -> torch.dtype | None:

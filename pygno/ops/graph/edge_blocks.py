@@ -15,7 +15,7 @@ from pygno.ops.graph.csr import Graph
 BLOCK_VALUES, GPU_BLOCK_VALUES = 2**22, 2**25
 
 
-class Block(NamedTuple):
+class EdgeBlock(NamedTuple):
     """The edges ``first <= e < last``."""
 
     graph: Graph
@@ -30,19 +30,23 @@ class Block(NamedTuple):
         return self.graph.ptr.clamp(self.first, self.last) - self.first
 
 
-def edge_blocks(graph: Graph, f: Tensor, width: int) -> list[Block]:
+def edge_blocks(graph: Graph, f: Tensor, width: int) -> list[EdgeBlock]:
     """Blocks for edges that each gather a row of ``f`` and compute ``width`` more numbers."""
     edges = int(graph.ptr[-1]) if graph.consecutive else graph.index.shape[0]
     if torch.compiler.is_compiling():
-        return [Block(graph, 0, edges)]
+        return [EdgeBlock(graph, 0, edges)]
     # Each block also costs a pass over the points, so it must not be much smaller than they are.
     features = f.shape[1] * f.shape[2]
     values = max(BLOCK_VALUES if f.is_cpu else GPU_BLOCK_VALUES, (len(f) + graph.rows) * features)
     size = max(1, values // (width + features))
-    return [Block(graph, first, min(first + size, edges)) for first in range(0, edges or 1, size)]
+    return [
+        EdgeBlock(graph, first, min(first + size, edges)) for first in range(0, edges or 1, size)
+    ]
 
 
-def sum_blocks(term: Callable[[Block], Tensor], blocks: list[Block], random: bool) -> Tensor:
+def sum_blocks(
+    term: Callable[[EdgeBlock], Tensor], blocks: list[EdgeBlock], random: bool
+) -> Tensor:
     """If ``term`` may be ``random``, the backward pass replays its draws."""
     if len(blocks) > 1 and torch.is_grad_enabled() and not is_transformed():
         term = partial(checkpoint, term, use_reentrant=False, preserve_rng_state=random)

@@ -19,7 +19,7 @@ class SparseMatrices:
         self.ptr, self.index, self.sources = ptr, index, sources
         self.values = [value.unsqueeze(1).contiguous() for value in values]
 
-    def __matmul__(self, x: Tensor) -> Tensor:
+    def times(self, x: Tensor) -> Tensor:
         """From ``[..., n, c]`` to ``[rows, matrices, ..., c]``, in the dtype of the matrices."""
         columns = x.movedim(-2, 0).flatten(1).unsqueeze(1).to(self.values[0].dtype)
         if is_tracing() or self.values[0].requires_grad:

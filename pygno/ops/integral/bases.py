@@ -12,7 +12,7 @@ from pygno.ops.graph.geometry import squared_norm
 
 
 @dataclass(frozen=True)
-class Basis:
+class KernelBasis:
     """Functions that come in ``pieces`` equal groups, each group with a support of its own.
 
     Bases compare by value, which decides whether two layers may share their matrices.
@@ -37,7 +37,7 @@ class Basis:
 
 
 @dataclass(frozen=True)
-class Isotropic(Basis):
+class Isotropic(KernelBasis):
     """The Legendre polynomials in 2|t|² − 1, which unlike |t| is smooth at the centre."""
 
     dim: int
@@ -52,7 +52,7 @@ class Isotropic(Basis):
 
 
 @dataclass(frozen=True)
-class Anisotropic(Basis):
+class Anisotropic(KernelBasis):
     """Products of one Legendre polynomial for each axis, up to a total degree."""
 
     dim: int
@@ -73,7 +73,7 @@ class Anisotropic(Basis):
 
 
 @dataclass(frozen=True)
-class Hats(Basis):
+class Hats(KernelBasis):
     """A multilinear hat of unit integral at each tap of a discrete kernel, one grid step wide.
 
     Attributes:

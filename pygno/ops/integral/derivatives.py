@@ -12,25 +12,25 @@ from torch.autograd.graph import get_gradient_edge
 
 
 @dataclass(eq=False)
-class Request:
+class DerivativeRequest:
     node: Any  # of the autograd graph
     order: int
     is_final: bool
     is_closed: bool = False
 
 
-_requests: ContextVar[tuple[Request, ...]] = ContextVar("requests", default=())
+_requests: ContextVar[tuple[DerivativeRequest, ...]] = ContextVar("requests", default=())
 _passes: list[None] = []  # No context variable, as a GPU's backward pass has a thread of its own.
 
 
 @contextmanager
-def query_derivatives(leaf: Tensor, order: int, is_final: bool) -> Iterator[Request]:
+def query_derivatives(leaf: Tensor, order: int, is_final: bool) -> Iterator[DerivativeRequest]:
     """Announce that what is computed inside will be differentiated ``order`` times in ``leaf``.
 
     ``is_final`` promises that nothing will ask for more derivatives in it than these. If the
     request is no longer final afterwards, the promise was broken and the results are wrong.
     """
-    request = Request(get_gradient_edge(leaf).node, order, is_final)
+    request = DerivativeRequest(get_gradient_edge(leaf).node, order, is_final)
     with _open((*_requests.get(), request)):
         yield request
     request.is_closed = True
@@ -92,7 +92,7 @@ def ancestors(node: Any) -> set[Any]:
 
 
 @contextmanager
-def _open(requests: tuple[Request, ...]) -> Iterator[None]:
+def _open(requests: tuple[DerivativeRequest, ...]) -> Iterator[None]:
     token = _requests.set(requests)
     try:
         yield
@@ -100,7 +100,7 @@ def _open(requests: tuple[Request, ...]) -> Iterator[None]:
         _requests.reset(token)
 
 
-def _through(x: Tensor | None) -> list[Request]:
+def _through(x: Tensor | None) -> list[DerivativeRequest]:
     nodes = _history(x)
     return [request for request in _requests.get() if request.node in nodes] if nodes else []
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pygno.ops.dtypes import accumulation_dtype
 from pygno.ops.graph.csr import Graph
-from pygno.ops.graph.edge_blocks import Block, edge_blocks, sum_blocks
+from pygno.ops.graph.edge_blocks import EdgeBlock, edge_blocks, sum_blocks
 from pygno.ops.graph.geometry import Balls, squared_norm
 from pygno.ops.graph.reduce import row_sum
 from pygno.ops.integral.mollifiers import mollifier_for_core, mollify
@@ -46,7 +46,7 @@ class Quadrature(NamedTuple):
             coefficient = coefficient * mollify(self.mollifier, squared_norm(offset))
         return offset, coefficient
 
-    def shares(self, blocks: list[Block], backend: str) -> Callable[[Tensor, Tensor], Tensor]:
+    def shares(self, blocks: list[EdgeBlock], backend: str) -> Callable[[Tensor, Tensor], Tensor]:
         """From some edges' coefficients and queries to the coefficients as they are summed.
 
         They are normalised in float64, because near the edge of a ball their derivatives are huge
@@ -55,7 +55,7 @@ class Quadrature(NamedTuple):
         if not self.normalize:
             return lambda coefficient, query: coefficient
 
-        def total(block: Block, scale: Tensor | None = None) -> Tensor:
+        def total(block: EdgeBlock, scale: Tensor | None = None) -> Tensor:
             source, query = block.edges()
             coefficient = self.sample(source, query)[1]
             terms = coefficient.detach() if scale is None else coefficient * scale[query]
@@ -97,7 +97,7 @@ def edge_integral(
     blocks, dtype = edge_blocks(quadrature.graph, f, width), accumulation_dtype(f)
     shares = quadrature.shares(blocks, backend)
 
-    def integral(block: Block) -> Tensor:
+    def integral(block: EdgeBlock) -> Tensor:
         source, query = block.edges()
         offset, coefficient = quadrature.sample(source, query)
         share = shares(coefficient, query).to(dtype)[:, None, None]

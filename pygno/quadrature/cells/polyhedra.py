@@ -12,7 +12,7 @@ from pygno.cells.storage import face_ends
 from pygno.quadrature.cells.isoparametric import rescaled
 
 
-class Edges(NamedTuple):
+class FaceEdges(NamedTuple):
     """The edges of all faces of stored polyhedra ``[m, k]``, face by face.
 
     Attributes:
@@ -26,7 +26,7 @@ class Edges(NamedTuple):
     sign: Tensor
 
 
-def oriented_edges(index: Tensor) -> Edges:
+def oriented_edges(index: Tensor) -> FaceEdges:
     """Refuses polyhedra whose faces are not one closed surface, since they enclose no volume."""
     nodes = index.cpu().numpy()
     ends = face_ends(nodes).ravel()
@@ -46,7 +46,7 @@ def oriented_edges(index: Tensor) -> Edges:
         count, side = connected_components(graph, directed=False)
         if count == 2 * len(nodes):
             sign = np.sign(side[2 * face + 1] - side[2 * face])
-            return Edges(*(torch.from_numpy(x).to(index.device) for x in (start, face, sign)))
+            return FaceEdges(*(torch.from_numpy(x).to(index.device) for x in (start, face, sign)))
     raise ValueError(
         "the faces of a polyhedron do not form one closed surface. Each of its edges must belong "
         "to two of its faces, so a node on an edge must be listed in both."

@@ -6,7 +6,7 @@ from scipy.spatial import Delaunay, QhullError
 from torch import Tensor
 
 from pygno.quadrature.cells.weights import simplex_weights
-from pygno.quadrature.clouds.holes import circumcentres, find_voids
+from pygno.quadrature.clouds.holes import circumcentres, find_holes
 from pygno.quadrature.clouds.points import as_cloud, shared_weights
 from pygno.quadrature.clouds.surface import is_sheet
 from pygno.quadrature.orders import converges
@@ -59,7 +59,7 @@ def _triangulate(pos: Tensor, convex: bool, alpha: float | None) -> tuple[Tensor
         if not keep.any():
             raise ValueError(f"alpha={alpha} is less than the spacing of pos, so nothing is left.")
     elif not convex:
-        keep &= ~find_voids(points, simplices, beside, keep)
+        keep &= ~find_holes(points, simplices, beside, keep)
     return torch.from_numpy(rows[simplices[keep]]).to(pos.device), used
 
 

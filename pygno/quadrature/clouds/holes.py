@@ -43,7 +43,7 @@ def widest_gap(simplices: np.ndarray, radius: np.ndarray) -> np.ndarray:
     return np.where((smallest[simplices] == radius[:, None]).any(1), np.inf, limit)
 
 
-def find_voids(
+def find_holes(
     points: np.ndarray, simplices: np.ndarray, beside: np.ndarray, solid: np.ndarray
 ) -> np.ndarray:
     """A mask of the simplices in holes and notches: runs of wide ones that reach into the open.

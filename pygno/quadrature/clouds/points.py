@@ -12,7 +12,7 @@ from torch import Tensor
 _FLAT = 1e-5
 
 
-class Cloud(NamedTuple):
+class DistinctPoints(NamedTuple):
     """The distinct points of ``pos``.
 
     Attributes:
@@ -27,7 +27,7 @@ class Cloud(NamedTuple):
     scale: float
 
 
-def as_cloud(pos: Tensor) -> Cloud:
+def as_cloud(pos: Tensor) -> DistinctPoints:
     if 1 < len(pos) <= 3 < pos.size(1):
         raise ValueError(
             f"pos must have a row for each point, not {list(pos.shape)}. Transpose it."
@@ -49,7 +49,7 @@ def as_cloud(pos: Tensor) -> Cloud:
     centred /= extent.max()
     # Points that differ in their last digits are one point too.
     twins = KDTree(centred).query_pairs(1e-12, output_type="ndarray")[:, 1]
-    return Cloud(np.delete(centred, twins, 0), np.delete(rows, twins), float(extent.max()))
+    return DistinctPoints(np.delete(centred, twins, 0), np.delete(rows, twins), float(extent.max()))
 
 
 def shared_weights(pos: Tensor, weight: Tensor, used: np.ndarray) -> Tensor:

@@ -1,4 +1,4 @@
-"""The one pass over a study, which checks each case, surveys it and puts it in a store."""
+"""The one pass over a study, which checks each case, takes its statistics and stores it."""
 
 import dataclasses
 import warnings
@@ -13,8 +13,8 @@ from pygno.training.data.sample import Sample, regions_of, solved
 from pygno.training.data.sampling.drawing import favouring_walls, one_pass, rounds_of
 from pygno.training.data.schema import CASE, NODES, Schema, channels
 from pygno.training.data.splitting import Split
-from pygno.training.data.statistics import Survey, Surveyor
-from pygno.training.data.store import Entry, Store
+from pygno.training.data.statistics import StatisticsCollector, StudyStatistics
+from pygno.training.data.store import Store, StoredTensor
 from pygno.training.data.study import Solid, raise_faults
 from pygno.training.data.surface import body_faces
 
@@ -61,9 +61,9 @@ class StoredCase(NamedTuple):
         regions: If it is held out, the weights by which it is scored.
     """
 
-    rounds: list[Entry]
-    walls: list[Entry]
-    regions: dict[str | None, Entry]
+    rounds: list[StoredTensor]
+    walls: list[StoredTensor]
+    regions: dict[str | None, StoredTensor]
     description: Description
 
 
@@ -71,7 +71,7 @@ class StoredCase(NamedTuple):
 class Reading:
     """``example`` is the first case that is held out, or else the first that is trained on."""
 
-    survey: Survey
+    stats: StudyStatistics
     cases: dict[int, StoredCase]
     training: list[int]
     held_out: list[int]
@@ -93,7 +93,7 @@ def _read(split: Split, request: Request, dim: int | None, store: Store, report:
         [*split.held_out],
         len(split.training + split.held_out),
     )
-    surveyor, example = None, None
+    collector, example = None, None
     cases: dict[int, StoredCase] = {}
     faults: dict[int, str] = {}
     sizes: dict[int, dict[str, float]] = {}
@@ -105,25 +105,25 @@ def _read(split: Split, request: Request, dim: int | None, store: Store, report:
         try:
             with study.opened(place, request.inputs + request.targets, dim) as case:
                 opened += 1
-                if surveyor is None:
+                if collector is None:
                     schema = request.schema or _described(case, request)
-                    surveyor = Surveyor(schema, len(training), request.reads_walls)
+                    collector = StatisticsCollector(schema, len(training), request.reads_walls)
                     may_be_solid, dim = dim is None and study.has_flattened, schema.dim
                 # A label must be trained on, or the model would answer for it at random.
-                if (new := _learn_labels(case, surveyor.schema, labels)) and index in held_out:
+                if (new := _learn_labels(case, collector.schema, labels)) and index in held_out:
                     if split.is_fixed:
                         raise ValueError(f"it is held out, and no training case has {new}.")
                     held_out.remove(index)
                     training.append(index)
                 name, is_held_out = split.name(index), index in held_out
-                sample = solved(case, surveyor.schema, request.power)
-                sizes[index] = sizes_of(case, sample, surveyor.schema)
-                cases[index] = _stored(case, sample, name, is_held_out, surveyor, request, store)
+                sample = solved(case, collector.schema, request.power)
+                sizes[index] = sizes_of(case, sample, collector.schema)
+                cases[index] = _stored(case, sample, name, is_held_out, collector, request, store)
         except ValueError as error:
             if isinstance(error, Solid) and may_be_solid:
                 raise
             faults[index] = str(error)
-            if surveyor is None and opened == min(_TRIES, count):  # most likely a typo
+            if collector is None and opened == min(_TRIES, count):  # most likely a typo
                 tried = f" All {len(faults)} cases that were tried are faulty." * (len(faults) > 1)
                 raise ValueError(faults[min(faults)] + tried) from error
         else:
@@ -135,15 +135,15 @@ def _read(split: Split, request: Request, dim: int | None, store: Store, report:
             f" They are compared with {split.name(next(iter(cases)))}, which may be the odd one."
         )
     raise_faults([faults[index] for index in sorted(faults)], count, advice)
-    assert surveyor is not None
+    assert collector is not None
     assert example is not None
-    if request.outliers != "keep" and (odd := find_outliers(sizes, surveyor.schema)):
+    if request.outliers != "keep" and (odd := find_outliers(sizes, collector.schema)):
         causes = [f"{split.name(index)}: {odd[index]}." for index in sorted(odd)]
         if request.outliers == "refuse":
             raise_faults(causes, count, _OUTLIER_ADVICE)
         warnings.warn(f"skipped {' '.join(causes)}", stacklevel=1)
         return read_study(split.without(odd), request._replace(outliers="keep"), store, report)
-    return Reading(surveyor.survey(), cases, training, held_out, example)
+    return Reading(collector.stats(), cases, training, held_out, example)
 
 
 def _described(case: Case, request: Request) -> Schema:
@@ -182,15 +182,15 @@ def _stored(
     sample: Sample,
     name: str,
     is_held_out: bool,
-    surveyor: Surveyor,
+    collector: StatisticsCollector,
     request: Request,
     store: Store,
 ) -> StoredCase:
-    schema = surveyor.schema
+    schema = collector.schema
     if schema.is_series and (times := sample.y.shape[2]) <= request.steps:
         raise ValueError(f"it has {times} time step(s), and {request.steps + 1} are needed.")
-    surveyor.add(case, sample, name, is_held_out)
-    if surveyor.reads_walls:
+    collector.add(case, sample, name, is_held_out)
+    if collector.reads_walls:
         sample = favouring_walls(case, sample, schema)
     regions = {}
     if is_held_out:
@@ -204,7 +204,7 @@ def _stored(
         count = min(_MOST_ROUNDS, POOL // sample.pos.shape[1]) if moves else 1
         rounds = rounds_of(case, sample, schema, max(_MOST_POINTS, request.points), max(count, 1))
     nodal, walls = case.columns(schema.reads, NODES), []
-    if surveyor.reads_walls and case.walls is not None:
+    if collector.reads_walls and case.walls is not None:
         inputs = case.at_wall_corners(nodal[:, 0, : channels(schema.inputs)])
         walls = [*case.walls, inputs, body_faces(case, schema)]
     return StoredCase(

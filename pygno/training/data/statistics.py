@@ -31,7 +31,7 @@ _SHAPES, _SHAPE_POINTS = 8, 2**14  # the cases that decide the cell size, and th
 
 
 @dataclass(frozen=True)
-class Survey:
+class StudyStatistics:
     """What the training cases say of the model that suits them.
 
     Attributes:
@@ -68,7 +68,7 @@ class _Row(NamedTuple):
     peaks: Tensor
 
 
-class Surveyor:
+class StatisticsCollector:
     """Is shown each case once. Statistics and scales are those of the training cases."""
 
     def __init__(self, schema: Schema, training_cases: int, reads_walls: bool) -> None:
@@ -127,7 +127,7 @@ class Surveyor:
             gaps = torch.tensor([_face_sizes(case.walls).quantile(0.1), self._rows[-1].spacing[1]])
             self._wall_spacings += gaps[gaps > 0].sort().values[:1].tolist()
 
-    def survey(self) -> Survey:
+    def stats(self) -> StudyStatistics:
         if self._cloud and self._cell_dim:
             raise ValueError(
                 f"{self._cloud} is a cloud among meshes, so no model can read the walls of any "
@@ -160,7 +160,7 @@ class Surveyor:
         schema = dataclasses.replace(self.schema, inputs=self._inputs(x))
         held_out = torch.stack(self._held_out).sum(0).tolist() if self._held_out else []
         numbers = x.mean, x.std, y.mean, y.std, domain.measure, domain.low, held_out, [self._moment]
-        return Survey(
+        return StudyStatistics(
             schema,
             len(self._rows),
             x,

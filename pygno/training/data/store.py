@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 
-class Entry(NamedTuple):
+class StoredTensor(NamedTuple):
     """Where one tensor lies in the file."""
 
     shape: tuple[int, ...]
@@ -33,18 +33,18 @@ class Store:
     def close(self) -> None:
         self._file.close()
 
-    def write(self, tensors: Iterable[Tensor]) -> list[Entry]:
+    def write(self, tensors: Iterable[Tensor]) -> list[StoredTensor]:
         entries = []
         for tensor in tensors:
             array = tensor.detach().cpu().contiguous().numpy()
-            entries.append(Entry(array.shape, array.dtype, self._file.seek(0, os.SEEK_END)))
+            entries.append(StoredTensor(array.shape, array.dtype, self._file.seek(0, os.SEEK_END)))
             self._file.write(array.ravel().data)
         return entries
 
-    def read(self, entries: Sequence[Entry]) -> list[Tensor]:
+    def read(self, entries: Sequence[StoredTensor]) -> list[Tensor]:
         return [self.rows(entry, 0, entry.shape[0]) for entry in entries]
 
-    def rows(self, entry: Entry, start: int, count: int) -> Tensor:
+    def rows(self, entry: StoredTensor, start: int, count: int) -> Tensor:
         """Some consecutive ones. For so few bytes a read is four times as fast as a memory map."""
         array = np.empty((count, *entry.shape[1:]), entry.dtype)
         if array.size:

@@ -14,8 +14,8 @@ from torch_geometric.data import Data
 
 from pygno.datasets import MeshFolder
 from pygno.io import MeshError
+from pygno.io.case_directory import has_run
 from pygno.io.case_table import Table, read_table
-from pygno.io.formats.openfoam import has_run
 from pygno.io.registry import suffix_of
 from pygno.mesh import Flattened, NotPlanar, flatten
 from pygno.mesh.attributes import key_of, pos_of

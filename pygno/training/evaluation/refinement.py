@@ -27,7 +27,7 @@ def study_surrogate(
         mesh = mesh.update({"origin": data.origin}).to(network.device)
         x = network.scaling.in_units(mesh.x[:, None, : model.in_channels].double())
         sample = predictor.sample(Case(mesh), x, [NODES])
-        return network.standard_answer(sample, sample.x[:, :, 0])[0]
+        return network.standardized_output(sample, sample.x[:, :, 0])[0]
 
     standardized.__name__ = type(model.model).__name__
     # Only a GNO forms pairs of nodes.

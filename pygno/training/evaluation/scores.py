@@ -23,7 +23,7 @@ _NEGLIGIBLE = 0.01  # What never varies, such as a given wall value, has a perfe
 _LEAST_CASES = 3  # for a correlation
 
 
-class Entry(NamedTuple):
+class CaseScore(NamedTuple):
     """One score of one case.
 
     Attributes:
@@ -114,7 +114,7 @@ class Score:
         return about | {key: finite(value) for key, value in figures.items()}
 
 
-def scores_of(cases: Sequence[Sequence[Entry]]) -> list[Score]:
+def scores_of(cases: Sequence[Sequence[CaseScore]]) -> list[Score]:
     """In the order of the targets."""
     by_key = [{entry[:4]: entry for entry in case} for case in cases]
     keys = list(dict.fromkeys(key for case in by_key for key in case))
@@ -139,7 +139,7 @@ def entries_of(
     out: Tensor,
     truth: Tensor,
     std: Tensor | None = None,
-) -> list[Entry]:
+) -> list[CaseScore]:
     """Of one case, from values ``[1, n, times, c]`` and the weights of ``regions_of``."""
     schema, width = config.schema, len(config.y.mean)
     usual = config.x if schema.is_series else config.y
@@ -148,7 +148,7 @@ def entries_of(
         torch.broadcast_tensors(out, truth, trivial, out * math.nan if std is None else std), 2
     )
     spreads = by_field(out.new_tensor(usual.std[-width:]), schema.targets)
-    entries: list[Entry] = []
+    entries: list[CaseScore] = []
     for field, (own, values), spread, peak in zip(
         schema.targets, by_target(sample, schema, stacked), spreads, config.peaks, strict=True
     ):
@@ -161,7 +161,7 @@ def entries_of(
             found, wanted = values[weights[None] > 0, :2, 0].norm(dim=2).amax(0).tolist()
             errors = _relative(found - wanted, wanted), peak and _relative(peak - wanted, wanted)
             entries.append(
-                Entry(
+                CaseScore(
                     f"peak of {field.name}", field.name, "peak", None, *errors, None, found, wanted
                 )
             )
@@ -170,7 +170,7 @@ def entries_of(
 
 def _of_field(
     field: Field, values: Tensor, weights: Mapping[str | None, Tensor], spread: float
-) -> Iterator[Entry]:
+) -> Iterator[CaseScore]:
     """``values`` is ``[n, 4, times, c]``: prediction, truth, baseline and deviation."""
     out, truth, trivial, std = values.unbind(1)
 
@@ -189,10 +189,10 @@ def _of_field(
             is_within = ((out - truth).abs() <= 2 * std)[..., varies]
             within = float(mean(is_within, weight).mean()) if varies.any() else None
             name = field.name if patch is None else f"{field.name} on {patch}"
-            yield Entry(name, field.name, "field", patch, next(errors), next(errors), within)
+            yield CaseScore(name, field.name, "field", patch, next(errors), next(errors), within)
 
 
-def _of_number(field: Field, values: Tensor, spreads: Tensor) -> Iterator[Entry]:
+def _of_number(field: Field, values: Tensor, spreads: Tensor) -> Iterator[CaseScore]:
     """Each component by itself."""
     for k, ((out, truth, trivial, std), spread) in enumerate(
         zip(values.T.tolist(), spreads.tolist(), strict=True)
@@ -200,7 +200,7 @@ def _of_number(field: Field, values: Tensor, spreads: Tensor) -> Iterator[Entry]
         name = field.name if field.channels == 1 else f"{field.name}[{k}]"
         errors = _relative(out - truth, spread), _relative(trivial - truth, spread)
         within = float(abs(out - truth) <= 2 * std) if std > 0 else None
-        yield Entry(
+        yield CaseScore(
             name, field.name, "number", None, *errors, within, out, truth, std if std > 0 else None
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pygno.training.config import Config, Link, Settings
 from pygno.training.data.schema import Field
-from pygno.training.data.statistics import Survey, check_cell_dim
+from pygno.training.data.statistics import StudyStatistics, check_cell_dim
 
 _ANEW = "Train without init."
 # The roles in new cases that an input's role in the model can serve.
@@ -30,10 +30,10 @@ def check_same_task(
         raise ValueError("rollout must be given if, and only if, the run of init had it.")
 
 
-def tuned_config(base: Config, survey: Survey, settings: Settings) -> Config:
+def tuned_config(base: Config, stats: StudyStatistics, settings: Settings) -> Config:
     """Refuses cases that the model could not learn."""
-    check_cell_dim(survey.domain.cell_dim or 0, base.domain.cell_dim, "the meshes of init")
-    old_box, new_box = base.domain, survey.domain
+    check_cell_dim(stats.domain.cell_dim or 0, base.domain.cell_dim, "the meshes of init")
+    old_box, new_box = base.domain, stats.domain
     sides = max(old_box.size), max(new_box.size)
     ends = zip(old_box.low, old_box.high, new_box.low, new_box.high, strict=True)
     if max(sides) > 10 * min(sides) or any(max(a - d, c - b) > sides[0] for a, b, c, d in ends):
@@ -41,9 +41,9 @@ def tuned_config(base: Config, survey: Survey, settings: Settings) -> Config:
             f"these meshes span {new_box.low} to {new_box.high}, and those of init {old_box.low} "
             f"to {old_box.high}. Give them in the same place and units. {_ANEW}"
         )
-    if base.options.get("walls") and survey.wall_spacing is None:
+    if base.options.get("walls") and stats.wall_spacing is None:
         raise ValueError(f"the model of init reads walls, and a cloud has none. {_ANEW}")
-    for old, new in zip(base.inputs, survey.schema.inputs, strict=True):
+    for old, new in zip(base.inputs, stats.schema.inputs, strict=True):
         if new.labels != old.labels:
             raise ValueError(
                 f"{old.name!r} takes {new.labels}, and init knows only {old.labels}. {_ANEW}"
@@ -54,18 +54,18 @@ def tuned_config(base: Config, survey: Survey, settings: Settings) -> Config:
                 f"{_ANEW}"
             )
     # An input that was constant has no scale yet.
-    std = [old or new for old, new in zip(base.x.std, survey.x.std, strict=True)]
+    std = [old or new for old, new in zip(base.x.std, stats.x.std, strict=True)]
     return dataclasses.replace(
         base,
         x=dataclasses.replace(base.x, std=std),
-        y=survey.y,
-        links=[*map(_tuned_link, base.targets, base.links, survey.links)],
+        y=stats.y,
+        links=[*map(_tuned_link, base.targets, base.links, stats.links)],
         domain=dataclasses.replace(
-            base.domain, spacing=survey.domain.spacing, time_step=survey.domain.time_step
+            base.domain, spacing=stats.domain.spacing, time_step=stats.domain.time_step
         ),
         settings=settings,
-        peaks=survey.peaks,
-        fingerprint=survey.fingerprint,
+        peaks=stats.peaks,
+        fingerprint=stats.fingerprint,
     )
 
 

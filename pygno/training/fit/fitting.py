@@ -13,6 +13,7 @@ import torch
 
 from pygno.checks import check_choice, check_count, check_positive
 from pygno.training import presets, runs
+from pygno.training.calibration import calibration_of, weights_in
 from pygno.training.config import Config, Settings
 from pygno.training.data.case import Case
 from pygno.training.data.outliers import CHOICES
@@ -20,7 +21,7 @@ from pygno.training.data.reading import Report, Request, read_study
 from pygno.training.data.sampling.batches import Batches
 from pygno.training.data.sampling.pools import write_pools
 from pygno.training.data.splitting import split_study
-from pygno.training.data.statistics import Survey
+from pygno.training.data.statistics import StudyStatistics
 from pygno.training.data.store import Store
 from pygno.training.data.study import Source, Study
 from pygno.training.devices import device_of, repeating
@@ -33,7 +34,6 @@ from pygno.training.fit.resuming import check_same_choices, check_same_data, ear
 from pygno.training.fit.selection import poor_fit
 from pygno.training.fit.soap import OptimizerFactory
 from pygno.training.fit.validation import HeldOut
-from pygno.training.knowledge import knowledge_of, weights_in
 from pygno.training.surrogate import Surrogate, load_model
 from pygno.training.uncertainty import fit_pattern
 
@@ -199,9 +199,9 @@ def _train(
         with contextlib.closing(Store(folder)) as rounds:
             reading = read_study(split, request, rounds, report)
             if stored is not None:
-                check_same_data(folder, stored, reading.survey)
+                check_same_data(folder, stored, reading.stats)
             config = stored or _new_config(
-                name, reading.survey, given, _planned_seconds(*limits), earlier
+                name, reading.stats, given, _planned_seconds(*limits), earlier
             )
             torch.default_generator.manual_seed(seed)
             surrogate = Surrogate(config, factory)
@@ -209,7 +209,7 @@ def _train(
             pools = write_pools(reading, rounds, store, network, report)
             batches = Batches(store, pools, reading.training, config, job.rank, job.size)
             held_out = HeldOut(reading, rounds, store, pools, job)
-            surrogate._knowledge = knowledge_of(network, reading, rounds, batches.spectra())
+            surrogate._calibration = calibration_of(network, reading, rounds, batches.spectra())
 
         is_new = start is None
         start = start or _first_checkpoint(surrogate, base, batches, objective)
@@ -261,30 +261,30 @@ def _planned_seconds(max_seconds: float | None, max_steps: int | None) -> float:
 
 
 def _new_config(
-    name: str, survey: Survey, given: dict[str, Any], seconds: float, base: Config | None
+    name: str, stats: StudyStatistics, given: dict[str, Any], seconds: float, base: Config | None
 ) -> Config:
-    schema = base.schema if base else survey.schema
+    schema = base.schema if base else stats.schema
     options = (
-        base.options if base else presets.choose_options(name, survey, given["options"], seconds)
+        base.options if base else presets.choose_options(name, stats, given["options"], seconds)
     )
     recipe = presets.recipe(name, schema, options)
     if "optimizer" in given["given"]:
         recipe = recipe._replace(weight_decay=0.0)
     if base is not None:
         recipe = recipe._replace(learning_rate=_FINE_TUNING_RATE * recipe.learning_rate)
-        return tuned_config(base, survey, Settings(**recipe._asdict() | given))
+        return tuned_config(base, stats, Settings(**recipe._asdict() | given))
     config = Config(
         name,
         options,
         schema.inputs,
         schema.targets,
-        survey.x,
-        survey.y,
-        survey.links,
-        survey.domain,
+        stats.x,
+        stats.y,
+        stats.links,
+        stats.domain,
         Settings(**recipe._asdict() | given),
-        survey.peaks,
-        survey.fingerprint,
+        stats.peaks,
+        stats.fingerprint,
     )
     return presets.resolved(config)
 
@@ -323,8 +323,8 @@ def _finish(
         samples = batches.one_of_each(min(_PATTERN_CASES, 1 + steps // 2))
         pattern = fit_pattern(network, samples, min(_PATTERN_STEPS, steps // 2))
         errors = held_out.validate(network, objective, pattern).errors
-        surrogate._knowledge = surrogate._knowledge._replace(errors=errors)
-    end.kept_weights.update(surrogate._knowledge.tensors())
+        surrogate._calibration = surrogate._calibration._replace(errors=errors)
+    end.kept_weights.update(surrogate._calibration.tensors())
 
 
 def _draw(folder: Path, model: Surrogate, progress: runs.Progress, case: Case, title: str) -> None:

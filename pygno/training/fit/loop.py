@@ -213,7 +213,7 @@ class Loop(lightning.LightningModule):
             "scores": [score.summary() for score in scores],
         }
         progress.history.append(row)
-        self.surrogate._knowledge = self.surrogate._knowledge._replace(errors=errors)
+        self.surrogate._calibration = self.surrogate._calibration._replace(errors=errors)
         checkpoint.weights = self.surrogate._tensors()
         checkpoint.optimizer = self.optimizer.state_dict()["state"]
         best = progress.best_losses

@@ -11,7 +11,7 @@ import torch
 
 from pygno.training import runs
 from pygno.training.config import Config
-from pygno.training.data.statistics import Survey
+from pygno.training.data.statistics import StudyStatistics
 
 
 @contextlib.contextmanager
@@ -67,9 +67,9 @@ def check_same_choices(
             )
 
 
-def check_same_data(folder: Path, stored: Config, survey: Survey) -> None:
+def check_same_data(folder: Path, stored: Config, stats: StudyStatistics) -> None:
     # An earlier format has fewer numbers.
-    old, new = (torch.tensor(f.fingerprint, dtype=torch.float64) for f in (stored, survey))
+    old, new = (torch.tensor(f.fingerprint, dtype=torch.float64) for f in (stored, stats))
     new = new[: len(old)]
     if len(new) < len(old) or not torch.allclose(
         old, new, rtol=1e-6, atol=1e-12 * float(old.abs().max())

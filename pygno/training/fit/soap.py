@@ -17,7 +17,7 @@ _TINY = 1e-12
 class Soap(torch.optim.Optimizer):
     r"""SOAP (Vyas et al., arXiv 2409.11321).
 
-    A matrix with the gradient :math:`G` takes Adam's step for :math:`Q_L^T G Q_R`, turned back.
+    A matrix with the gradient :math:`G` takes Adam's step in the eigenbasis :math:`Q_L^T G Q_R`.
     The :math:`Q` are the eigenvectors of running means of :math:`G G^T` and :math:`G^T G`. Other
     parameters take Adam's step as it is. A missing gradient counts as zero.
     """
@@ -28,7 +28,9 @@ class Soap(torch.optim.Optimizer):
         for p in parameters:
             is_matrix = p.dim() == 2 and max(p.shape) <= _WIDEST and not p.is_complex()
             alike[p.shape if is_matrix else None, p.real.dtype].append(p)
-        groups = [{"params": group, "turns": bool(shape)} for (shape, _), group in alike.items()]
+        groups = [
+            {"params": group, "is_matrix": bool(shape)} for (shape, _), group in alike.items()
+        ]
         super().__init__(groups, {"lr": lr, "betas": betas})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -37,9 +39,9 @@ class Soap(torch.optim.Optimizer):
             for group in self.param_groups:
                 parameters, state = group["params"], self.state[group["params"][0]]
                 gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-                if group["turns"]:
+                if group["is_matrix"]:
                     gradient = torch.stack(gradients)
-                    steps = _turned_adam(gradient, state, *group["betas"])
+                    steps = _adam_in_eigenbasis(gradient, state, *group["betas"])
                 else:
                     gradient = torch.cat([_real(part).flatten() for part in gradients])
                     parameters = [*map(_real, parameters)]
@@ -65,7 +67,9 @@ def _adam(gradient: Tensor, state: dict[str, Tensor], fast: float, slow: float) 
     return torch.div(state["mean"], size, out=size)
 
 
-def _turned_adam(gradient: Tensor, state: dict[str, Tensor], fast: float, slow: float) -> Tensor:
+def _adam_in_eigenbasis(
+    gradient: Tensor, state: dict[str, Tensor], fast: float, slow: float
+) -> Tensor:
     """For a stack of matrices. The first gradient only finds the eigenvectors."""
     factors = {"left": gradient, "right": gradient.mT}
     if not state:

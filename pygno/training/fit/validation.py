@@ -6,13 +6,12 @@ import torch
 
 from pygno.training.data.reading import Reading
 from pygno.training.data.sample import Sample
-from pygno.training.data.store import Entry as Stored
-from pygno.training.data.store import Store
-from pygno.training.evaluation.scores import Entry, Score, entries_of, scores_of
+from pygno.training.data.store import Store, StoredTensor
+from pygno.training.evaluation.scores import CaseScore, Score, entries_of, scores_of
 from pygno.training.fit.job import Job
 from pygno.training.fit.loss import Objective
 from pygno.training.network import Network
-from pygno.training.uncertainty import ErrorModel, Pattern, calibrated, error_ratios
+from pygno.training.uncertainty import ErrorModel, ErrorPattern, calibrated, error_ratios
 
 
 class Validation(NamedTuple):
@@ -29,7 +28,7 @@ class HeldOut:
         reading: Reading,
         rounds: Store,
         store: Store,
-        pools: dict[int, list[Stored]],
+        pools: dict[int, list[StoredTensor]],
         job: Job,
     ) -> None:
         """What is needed of ``rounds`` is copied to ``store``."""
@@ -44,7 +43,7 @@ class HeldOut:
 
     @torch.no_grad()
     def validate(
-        self, network: Network, objective: Objective, pattern: Pattern | None = None
+        self, network: Network, objective: Objective, pattern: ErrorPattern | None = None
     ) -> Validation:
         results = []
         for points, names, weights in self._cases[self._job.rank :: self._job.size]:
@@ -54,13 +53,13 @@ class HeldOut:
             entries = entries_of(network.config, sample, regions, out, truth)
             ratios = error_ratios(network, pattern, sample, out, truth)
             results.append((entries, objective(sample, out, truth)[0].item(), ratios.tolist()))
-        shares = self._job.gathered(results)
-        in_order = [shares[k % len(shares)][k // len(shares)] for k in range(len(self))]
+        by_rank = self._job.gathered(results)
+        in_order = [by_rank[k % len(by_rank)][k // len(by_rank)] for k in range(len(self))]
         if not in_order:
             return Validation([], [], None)
         all_entries, losses, all_ratios = zip(*in_order, strict=True)
         return Validation(
-            scores_of([[Entry(*entry) for entry in case] for case in all_entries]),
+            scores_of([[CaseScore(*entry) for entry in case] for case in all_entries]),
             [*losses],
             calibrated(
                 network, pattern, [torch.tensor(r, dtype=torch.float64) for r in all_ratios]

@@ -76,7 +76,7 @@ class _Program(nn.Module):
         self.model = copy.deepcopy(surrogate.model).cpu().eval().requires_grad_(False)
         self.network = Network(surrogate._config, self.model)
         _check_exportable(self.network)
-        around = surrogate._knowledge.surroundings
+        around = surrogate._calibration.surroundings
         self.around = around if around and around.are_common and len(around.corners) else None
         self.is_solid = surrogate._config.domain.cell_dim == surrogate.dim
 
@@ -101,7 +101,7 @@ class _Program(nn.Module):
         at_queries = nodal[:1, None].expand(queries.shape[0], -1, -1)
         sample = at_points(0, queries, torch.ones_like(queries[:, 0]), at_queries)
         sample = self.network.with_walls(sample, Walls(faces, corners, normals), x)
-        out = by_field(self.network.answer(sample, sample.x[:, :, 0])[0], schema.targets)
+        out = by_field(self.network.output(sample, sample.x[:, :, 0])[0], schema.targets)
         return {
             f.name: own[0].reshape(f.shape) if f.location == CASE else own.reshape(-1, *f.shape)
             for f, own in zip(schema.targets, out, strict=True)

@@ -15,8 +15,8 @@ from torch_geometric.data import Data
 from pygno.data import PATCH, case_field_key
 from pygno.datasets.listing import mesh_files
 from pygno.io import read, write
+from pygno.io.case_directory import is_case
 from pygno.io.case_table import Table, read_table, write_table
-from pygno.io.formats.openfoam import is_case
 from pygno.io.registry import suffix_of
 from pygno.mesh.attributes import drop, patch_masks
 from pygno.mesh.cells import cells_of, in_domain, keep_cells, select_cells

@@ -18,6 +18,7 @@ from pygno.models.parts.call import check_data
 from pygno.models.parts.walls import depth_behind
 from pygno.ops import ranks
 from pygno.ops.integral.derivatives import requested_order
+from pygno.training.calibration import Calibration
 from pygno.training.config import Config
 from pygno.training.data.case import Case
 from pygno.training.data.description import describe
@@ -28,9 +29,8 @@ from pygno.training.data.statistics import check_cell_dim, time_steps
 from pygno.training.data.study import flattened
 from pygno.training.data.surface import SurfaceCase, enclosed
 from pygno.training.inference.results import query_points, with_parameters, with_predictions
-from pygno.training.knowledge import Knowledge
 from pygno.training.network import Network
-from pygno.training.novelty import extent_novelty, familiar_ranges, novelty_of, resolution_faults
+from pygno.training.novelty import extent_novelty, novelty_of, ranges_from_config, resolution_faults
 from pygno.training.presets import CUSTOM
 
 Parameters = Mapping[str, Any]
@@ -41,8 +41,8 @@ _ON_WALL = 1e-3  # of the body's size: a point no further behind a wall counts a
 class Predictor:
     """What a ``Surrogate`` does with one case. ``x`` is what :meth:`given_x` gives."""
 
-    def __init__(self, config: Config, model: Any, knowledge: Knowledge) -> None:
-        self.config, self.schema, self.knowledge = config, config.schema, knowledge
+    def __init__(self, config: Config, model: Any, calibration: Calibration) -> None:
+        self.config, self.schema, self.calibration = config, config.schema, calibration
         self.network = Network(config, model)
         radius = None if config.model == CUSTOM else model.radius
         self.radius: float | None = radius and radius * max(config.domain.size)
@@ -60,7 +60,7 @@ class Predictor:
         if data.batch is not None:
             raise TypeError("this takes one mesh. Call the model itself on a Batch.")
         self.check_names(parameters)
-        dim, around = self.schema.dim, self.knowledge.surroundings
+        dim, around = self.schema.dim, self.calibration.surroundings
         is_computed = any(field.computed for field in self.schema.inputs)
         if (
             around
@@ -137,10 +137,10 @@ class Predictor:
         nodal = case.columns(self.schema.inputs, NODES)
         return self._with_walls(sample, case, nodal).to(self.network.device)
 
-    def answer(self, sample: Sample, steps: int | None = None) -> Tensor:
+    def output(self, sample: Sample, steps: int | None = None) -> Tensor:
         """All targets at the points of one case, ``[1, n, times, c]``: now, or after each step."""
         if steps is None:
-            return self.network.answer(sample, sample.x[:, :, 0]).unsqueeze(2)
+            return self.network.output(sample, sample.x[:, :, 0]).unsqueeze(2)
         if not self.schema.is_series:
             raise ValueError("this model takes no time steps. Train one with rollout=.")
         inputs, state = sample.x.tensor_split([channels(self.schema.inputs)], -1)
@@ -149,7 +149,7 @@ class Predictor:
 
     def outputs(self, case: Case, x: Tensor | None) -> dict[str, Tensor]:
         sample = self.sample(case, x, self.schema.locations)
-        return self._by_name(case, sample, self.answer(sample)[:, :, 0])
+        return self._by_name(case, sample, self.output(sample)[:, :, 0])
 
     def query_sample(self, case: Case, x: Tensor | None, queries: Tensor) -> Sample:
         """A neural field answers at the queries, and any other model at the nodes."""
@@ -172,7 +172,7 @@ class Predictor:
         self, sample: Sample, out: Tensor, novelty: float, step: int = 1
     ) -> Tensor | None:
         """No held-out case tells how far a novel one is off, but it is not less."""
-        errors = self.knowledge.errors
+        errors = self.calibration.errors
         return errors and errors.deviation(self.network, sample, out, step) * max(1, novelty)
 
     def assess(self, case: Case, x: Tensor | None, sample: Sample) -> tuple[float, list[str]]:
@@ -186,14 +186,14 @@ class Predictor:
             description = description._replace(box=box, log_measure=enclosed(case.walls).log())
         else:
             faults = [*resolution_faults(config, self.radius, pos, weight, time_steps(case))]
-        familiar = self.knowledge.familiar or familiar_ranges(config)
+        familiar = self.calibration.familiar or ranges_from_config(config)
         novelty, causes = novelty_of(config, familiar, description)
         return novelty, causes + faults
 
     def geometry_faults(self, case: Case) -> list[str]:
         """The warnings that need no inputs."""
         pos, weight = case.points(NODES)
-        familiar = self.knowledge.familiar or familiar_ranges(self.config)
+        familiar = self.calibration.familiar or ranges_from_config(self.config)
         novelty, cause = extent_novelty(familiar, describe(pos, weight, pos[:, None, :0]))
         faults = resolution_faults(self.config, self.radius, pos, weight, ())
         return [f"{cause}."] * (novelty > 1) + [*faults]
@@ -230,7 +230,7 @@ class Predictor:
             warnings.warn(message, stacklevel=4)
 
         def results(sample: Sample) -> dict[str, Tensor]:
-            out = self.answer(sample, steps)[:, :, -1:]
+            out = self.output(sample, steps)[:, :, -1:]
             std = self.deviation(sample, out, novelty, steps or 1)
             return {"pred": out[:, :, 0]} | ({} if std is None else {"std": std[:, :, 0]})
 

@@ -11,7 +11,7 @@ from pygno.io.connectivity import rows_of, starts
 from pygno.io.contents import Contents, Unreadable, join
 from pygno.io.formats.abaqus.elements import kind_of
 from pygno.io.formats.abaqus.sets import Sets
-from pygno.io.formats.abaqus.syntax import Block, keyword_blocks
+from pygno.io.formats.abaqus.syntax import KeywordBlock, keyword_blocks
 from pygno.io.formats.meshio import write as write
 from pygno.quadrature.inputs import as_cells
 
@@ -23,7 +23,7 @@ class _Scope:
     """An instance, or the model around the instances. Each numbers its own nodes and elements."""
 
     prefix: str
-    blocks: list[Block]
+    blocks: list[KeywordBlock]
     placement: list[list[str]] = field(default_factory=list)
 
 
@@ -49,7 +49,7 @@ def read_numbered(path: Path) -> tuple[Contents, np.ndarray]:
 
 def _scopes(path: Path) -> list[_Scope]:
     model = _Scope("", [])
-    parts: dict[str, list[Block]] = {}
+    parts: dict[str, list[KeywordBlock]] = {}
     instances, target = [], model.blocks
     for block in keyword_blocks(path):
         if block.keyword == "PART":

@@ -6,7 +6,7 @@ from pygno.cells.storage import blocks
 from pygno.io.connectivity import rows_of, select
 from pygno.io.contents import Contents, Unreadable
 from pygno.io.formats.abaqus.elements import face_columns
-from pygno.io.formats.abaqus.syntax import Block
+from pygno.io.formats.abaqus.syntax import KeywordBlock
 
 _SETS = {"NODE": "NSET", "NSET": "NSET", "ELEMENT": "ELSET", "ELSET": "ELSET"}
 _ENDINGS = {"NSET": ".nodes", "NAME": ".surface", "ELSET": ".elements"}
@@ -33,7 +33,7 @@ class Sets:
                 self.numbers[kind, prefix.upper()] = first, own[kind]
                 first += len(own[kind])
 
-    def add(self, prefix: str, block: Block) -> None:
+    def add(self, prefix: str, block: KeywordBlock) -> None:
         options, kind = block.options, _SETS.get(block.keyword, "NAME")
         if kind not in options or block.keyword not in (*_SETS, "SURFACE"):
             return
@@ -66,7 +66,7 @@ class Sets:
             fits = (n for n in names if not len(np.setxor1d(groups.get(n, nodes), nodes)))
             groups[next(fits)] = nodes
 
-    def _members(self, kind: str, prefix: str, block: Block) -> np.ndarray:
+    def _members(self, kind: str, prefix: str, block: KeywordBlock) -> np.ndarray:
         if block.keyword in ("NODE", "ELEMENT"):
             return self._numbered(kind, prefix, block.table()[:, 0])
         if block.keyword == "NSET" and "ELSET" in block.options:
@@ -80,7 +80,7 @@ class Sets:
             chosen |= (low <= own) & (own <= high) & ((own - low) % max([1, *stride]) == 0)
         return first + np.flatnonzero(chosen)
 
-    def _surface(self, prefix: str, block: Block) -> np.ndarray:
+    def _surface(self, prefix: str, block: KeywordBlock) -> np.ndarray:
         kind, parts = block.options.get("TYPE", "ELEMENT").upper(), [np.empty(0, np.int64)]
         if kind == "NODE":
             return self._named("NSET", prefix, [row[0] for row in block.rows()])

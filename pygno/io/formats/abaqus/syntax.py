@@ -21,7 +21,7 @@ _INCLUDE = r'(?im)^[ \t]*\*INCLUDE[ \t]*,[ \t]*INPUT[ \t]*=[ \t]*"?([^",\n]+).*'
 _KEYWORD_LINES = re.compile(r"(?i)(.*,\s*\n(?=\s*([\w ]+=|(generate|internal|unsorted)\b)))*.*")
 
 
-class Block(NamedTuple):
+class KeywordBlock(NamedTuple):
     keyword: str
     options: dict[str, str]
     text: str
@@ -48,7 +48,7 @@ class Block(NamedTuple):
         return np.array([row + ["0"] * (4 - len(row)) for row in rows], np.float64).reshape(-1, 4)
 
 
-def keyword_blocks(path: Path) -> Iterator[Block]:
+def keyword_blocks(path: Path) -> Iterator[KeywordBlock]:
     text = re.sub(r"(?m)^[ \t]*\*\*.*\n?", "", included_text(path, _INCLUDE))
     for block in re.split(r"(?m)^[ \t]*\*", text)[1:]:
         head = next(_KEYWORD_LINES.finditer(block))
@@ -61,4 +61,4 @@ def keyword_blocks(path: Path) -> Iterator[Block]:
         is_elsewhere = keyword in ("NODE", "ELEMENT") and ("INPUT" in options or is_local)
         if keyword in _UNSUPPORTED or is_elsewhere or (keyword == "SYSTEM" and body.strip()):
             raise Unreadable(f"*{line.strip()} is not supported. Write a flat input file.")
-        yield Block(keyword, options, body)
+        yield KeywordBlock(keyword, options, body)

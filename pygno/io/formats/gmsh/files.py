@@ -11,7 +11,7 @@ import numpy as np
 from pygno.io.connectivity import group_cells, rows_of, tag_name
 from pygno.io.contents import Contents, Steps, Unreadable
 from pygno.io.formats import results
-from pygno.io.formats.gmsh.mesh import Encoding, Mesh, Sections, mesh_22, mesh_41
+from pygno.io.formats.gmsh.mesh import Encoding, GmshMesh, Sections, mesh_22, mesh_41
 from pygno.io.formats.gmsh.writing import write as write
 
 FORMAT = "Gmsh"
@@ -80,7 +80,7 @@ def _data_header(body: bytes) -> tuple[str, float, list[int], int]:
     return name, float(reals[0]) if reals else 0.0, list(map(int, integers)), lines.tell()
 
 
-def _at(time: tuple[float, int], series: Series, mesh: Mesh, encoding: Encoding) -> Contents:
+def _at(time: tuple[float, int], series: Series, mesh: GmshMesh, encoding: Encoding) -> Contents:
     contents = mesh.contents
     for (place, name), field in series.items():
         parts = field.get(time) if len(field) > 1 else next(iter(field.values()))

@@ -27,7 +27,7 @@ class Encoding(NamedTuple):
         return Numbers.from_text(bytes(body), dtype)
 
 
-class Mesh(NamedTuple):
+class GmshMesh(NamedTuple):
     """Contents with the file's numbers for its rows, and cells by dimension and physical tag."""
 
     contents: Contents
@@ -42,7 +42,7 @@ def stored_order(name: str) -> np.ndarray:
     return columns if to_vtk is None else columns[to_vtk]
 
 
-def mesh_22(sections: Sections, encoding: Encoding) -> Mesh:
+def mesh_22(sections: Sections, encoding: Encoding) -> GmshMesh:
     """Version 2.2 lists a cell once for each physical group that it is in."""
     count, _, body = bytes(sections["Nodes"][0]).lstrip().partition(b"\n")
     numbers = encoding.numbers(body)
@@ -62,7 +62,9 @@ def mesh_22(sections: Sections, encoding: Encoding) -> Mesh:
     nodes = gather(values, first_tag + tag_count, _by_type(types, "nodes"))
     cells = _cells(rows_of(node_tags[:, 0], nodes), types)
     contents = Contents(points, cells, cell_fields={PHYSICAL: physical} if physical.any() else {})
-    return Mesh(contents, node_tags[:, 0], values[row], list(tagged_cells(cells, physical).items()))
+    return GmshMesh(
+        contents, node_tags[:, 0], values[row], list(tagged_cells(cells, physical).items())
+    )
 
 
 def _element_rows(values: np.ndarray, binary: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -88,7 +90,7 @@ def _element_rows(values: np.ndarray, binary: bool) -> tuple[np.ndarray, np.ndar
     return begin + within * stride, types, tag_count
 
 
-def mesh_41(sections: Sections, encoding: Encoding) -> Mesh:
+def mesh_41(sections: Sections, encoding: Encoding) -> GmshMesh:
     """Version 4.1 lists cells by entity, and for each entity its physical groups."""
     size_t, numbers = encoding.size_t, encoding.numbers(sections["Nodes"][0])
     block_count, node_count = numbers.take(4, size_t)[:2]
@@ -113,7 +115,7 @@ def mesh_41(sections: Sections, encoding: Encoding) -> Mesh:
     if (len(node_tags), sum(counts)) != (node_count, cell_count):
         raise Unreadable("it does not hold as many nodes and elements as it declares.")
     if not tables:
-        return Mesh(Contents(np.concatenate(point_blocks)), node_tags, node_tags[:0], [])
+        return GmshMesh(Contents(np.concatenate(point_blocks)), node_tags, node_tags[:0], [])
 
     nodes = rows_of(node_tags, np.concatenate([index for _, index in tables], axis=None))
     types = np.repeat([number for _, number, _, _ in heads], counts)
@@ -127,7 +129,7 @@ def mesh_41(sections: Sections, encoding: Encoding) -> Mesh:
     if physical:
         first_tags = [tags[0] if tags else 0 for *_, tags in heads]
         contents.cell_fields[PHYSICAL] = np.repeat(first_tags, counts)
-    return Mesh(contents, node_tags, np.concatenate([tag[:, 0] for tag, _ in tables]), physical)
+    return GmshMesh(contents, node_tags, np.concatenate([tag[:, 0] for tag, _ in tables]), physical)
 
 
 def _entity_groups(sections: Sections, encoding: Encoding) -> dict[tuple[int, int], list[int]]:

@@ -11,7 +11,7 @@ import torch
 
 from pygno.cells.elements import CELL_TYPES, unsupported
 from pygno.cells.storage import Cells, list_cells
-from pygno.io.blocks import Block, join_blocks
+from pygno.io.blocks import GroupedBlock, join_blocks
 from pygno.io.connectivity import (
     counted,
     dims,
@@ -76,8 +76,10 @@ def from_leaves(leaves: list[Leaf]) -> Contents:
     return contents
 
 
-def blocks_of(leaves: list[Leaf]) -> list[Block]:
-    return [Block(tuple(leaf["names"]), _from_leaf(leaf)) for leaf in leaves if "points" in leaf]
+def blocks_of(leaves: list[Leaf]) -> list[GroupedBlock]:
+    return [
+        GroupedBlock(tuple(leaf["names"]), _from_leaf(leaf)) for leaf in leaves if "points" in leaf
+    ]
 
 
 def _add_field_data(contents: Contents, leaf: Leaf) -> None:

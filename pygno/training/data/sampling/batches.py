@@ -13,7 +13,7 @@ from pygno.training.data.sampling.drawing import counts_of, drawn_with_peaks
 from pygno.training.data.sampling.pools import read_draw, times_in
 from pygno.training.data.schema import channels
 from pygno.training.data.splitting import case_order
-from pygno.training.data.store import Entry, Store
+from pygno.training.data.store import Store, StoredTensor
 
 # A curriculum starts with this fraction of the points, and has them all from half-way on.
 _FIRST_POINTS = 0.25
@@ -28,7 +28,7 @@ class Batches(Dataset[tuple[Sample, float]]):
     def __init__(
         self,
         store: Store,
-        pools: dict[int, list[Entry]],
+        pools: dict[int, list[StoredTensor]],
         training: list[int],
         config: Config,
         rank: int,

@@ -8,7 +8,7 @@ from pygno.models.parts.walls import Walls
 from pygno.training.data.reading import POOL, Reading, Report
 from pygno.training.data.sample import Sample
 from pygno.training.data.sampling.drawing import counts_of, drawn_with_peaks
-from pygno.training.data.store import Entry, Store
+from pygno.training.data.store import Store, StoredTensor
 from pygno.training.network import Network
 
 
@@ -23,7 +23,7 @@ def points_in_a_draw(network: Network) -> list[int]:
 
 def write_pools(
     reading: Reading, rounds: Store, pools: Store, network: Network, report: Report
-) -> dict[int, list[Entry]]:
+) -> dict[int, list[StoredTensor]]:
     """For each training case a ``Sample`` with a row for each draw. A held-out one stays whole."""
     points, written = points_in_a_draw(network), {}
     for done, (index, stored) in enumerate(reading.cases.items()):
@@ -49,11 +49,11 @@ def _pool(rounds: Sample, points: list[int]) -> Sample:
     return pool._replace(**{k: getattr(pool, k).transpose(1, 2).flatten(0, 1) for k in "xy"})
 
 
-def times_in(pool: list[Entry]) -> int:
+def times_in(pool: list[StoredTensor]) -> int:
     return pool[Sample._fields.index("y")].shape[0] // pool[0].shape[0]
 
 
-def read_draw(store: Store, pool: list[Entry], draw: int, start: int, times: int) -> Sample:
+def read_draw(store: Store, pool: list[StoredTensor], draw: int, start: int, times: int) -> Sample:
     """One draw, at some consecutive times."""
     *at_points, x, y, offsets, spectrum = pool
     first = draw * times_in(pool) + start
