@@ -10,6 +10,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from pygno.data import MeshData
+from pygno.models import Model
+from pygno.nn import Geometry
+from pygno.nn.thinning import ball_layers
 from pygno.ops import use_backend
 from pygno.quadrature import from_cells
 from pygno.refinement import RefinementReport, refinement_study
@@ -23,7 +26,7 @@ def assert_obeys_laws(
 ) -> None:
     """Fails, and names the law, unless a layer obeys the five exact laws of the manual.
 
-    It runs a copy in float64 and eval mode, on a random function.
+    It runs a copy in float64 and eval mode, on random functions, also stacked and prepared.
 
     Args:
         layer: A module with ``in_channels`` that is called as ``(x, pos, quad_weight, batch)``.
@@ -32,8 +35,10 @@ def assert_obeys_laws(
         reads_point_values: Exempts a derivative or an interpolant from the law of splitting.
     """
     __tracebackhide__ = True
-    if not hasattr(layer, "in_channels"):
-        raise TypeError("layer must have the attribute in_channels, as a pygno.nn.Layer does.")
+    if not hasattr(layer, "in_channels") or isinstance(layer, Model):
+        raise TypeError("this takes a layer with in_channels, as pygno.nn.Layer is, and no model.")
+    if any(part._thinning and part._thinning.method == "sample" for part in ball_layers(layer)):
+        raise ValueError("a layer that samples its sources obeys the laws only in expectation.")
     layer, data = copy.deepcopy(layer).cpu().double().eval(), data or _mesh_for(layer)
     pos, weight, n = data.pos.cpu().double(), data.quad_weight.cpu().double(), len(data.pos)
     generator = torch.Generator().manual_seed(0)
@@ -62,6 +67,10 @@ def assert_obeys_laws(
             out = on(everything, x.where(is_kept[:, None], value), weight * is_kept)
             laws[f"A source of weight zero has no influence, even at {value:g}"] = out[some], part
         laws["Permuting the points permutes the output"] = on(order), whole[order]
+        stacked = layer(torch.stack([x, x.flip(0)]), pos, weight, None, None)
+        laws["Leading dimensions are functions of their own"] = stacked[0], whole
+        prepared = Geometry(pos, weight).apply(layer, x)
+        laws["What prepare gives changes nothing"] = prepared, whole
         batch = torch.repeat_interleave(torch.tensor([n, len(some)]))
         together = on(torch.cat([everything, some]), batch=batch)
         laws["A batch gives what its samples give alone"] = together, torch.cat([whole, part])
@@ -118,12 +127,15 @@ def assert_converges(
 
 
 def _mesh_for(operator: Operator) -> MeshData:
-    dim, radius = getattr(operator, "dim", None), getattr(operator, "radius", None)
+    parts = [*operator.modules()] if isinstance(operator, torch.nn.Module) else [operator]
+    dim, radii = getattr(operator, "dim", None), getattr(operator, "radii", None)
+    radii = radii or [getattr(part, "radius", None) for part in parts]
+    radius = min((r for r in radii if isinstance(r, int | float) and r > 0), default=None)
     dim = dim if isinstance(dim, int) else 2
     if dim not in (1, 2, 3):
         raise ValueError(f"there is no default mesh in {dim} dimensions. Pass data.")
     least, most = ((16, 4096), (8, 256), (4, 32))[dim - 1]
-    wanted = math.ceil(2 / radius) if isinstance(radius, int | float) and radius > 0 else least
+    wanted = math.ceil(2 / radius) if radius else least
     return _unit_box(dim, min(max(wanted, least), most))
 
 

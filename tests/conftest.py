@@ -132,10 +132,14 @@ def interpret_triton(monkeypatch):
     monkeypatch.setattr(native, "runs_gpu_kernels", lambda _: True)
 
 
-@pytest.fixture
-def interpreted(monkeypatch, tmp_path):
+@pytest.fixture(params=[pytest.param(k, marks=getattr(pytest.mark, k)) for k in ("triton", "cuda")])
+def triton_device(request, monkeypatch, tmp_path):
+    """Where Triton's kernels run: on a GPU, or on the CPU in their interpreter."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    interpret_triton(monkeypatch)
+    if request.param == "triton":
+        interpret_triton(monkeypatch)
+    with MadeByTheTestOn("cuda" if request.param == "cuda" else "cpu") as mode:
+        yield mode.device
 
 
 backend = pytest.fixture(_use_backend, name="backend")

@@ -62,21 +62,23 @@ class Pointwise(pygno.nn.Layer):
         self.mix = mix
 
     def forward(self, x, pos, quad_weight, batch=None, edge_index=None):
-        return self.mix(x, quad_weight, torch.zeros(len(x), dtype=int) if batch is None else batch)
+        return self.mix(
+            x, quad_weight, torch.zeros(len(pos), dtype=int) if batch is None else batch
+        )
 
 
 def mean(x, weight, batch):
-    return pygno.calculus.mean(x, weight, batch)[batch]
+    return pygno.calculus.mean(x, weight, batch)[..., batch, :]
 
 
 @pytest.mark.parametrize(
     ("mix", "laws"),
     [
         (lambda x, w, batch: mean(x, (w > 0).double(), batch), ["Splitting"]),
-        (lambda x, w, batch: mean(x, w, batch) + 0 * x.sum(0), ["at nan"]),
+        (lambda x, w, batch: mean(x, w, batch) + 0 * x.sum(-2, keepdim=True), ["at nan"]),
         (lambda x, w, batch: mean(x, w, 0 * batch), ["A batch"]),
         (
-            lambda x, w, batch: x.roll(1, 0),
+            lambda x, w, batch: x.roll(1, -2),
             ["Splitting", "at 1e+06", "at nan", "Permuting", "A batch"],
         ),
         (lambda x, w, batch: mean(x, w, batch) * len(chosen_backend()), ["Every back end"]),

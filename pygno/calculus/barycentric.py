@@ -52,7 +52,7 @@ def _at_corners(pos: Tensor, simplices: Tensor) -> Iterator[StencilRows]:
 
 
 def hat_gradients(corners: Tensor) -> tuple[Tensor, Tensor]:
-    """Those of the barycentric coordinates, ``[m, d, k]``, and a multiple of the measures."""
+    """The barycentric coordinates' gradients, ``[m, d, k]``, and a multiple of the measures."""
     q, r = torch.linalg.qr((corners[:, 1:] - corners[:, :1]).mT)
     rest = torch.linalg.solve_triangular(r, q.mT, upper=True).mT
     return torch.cat([-rest.sum(2, keepdim=True), rest], 2), r.diagonal(0, 1, 2).prod(1).abs()

@@ -40,7 +40,7 @@ class Stencils:
             to the nearest points of a cloud. ``"barycentric"`` is linear on each simplex of the
             cells, or of a cloud's Delaunay triangulation, and at a node takes the mean gradient of
             the simplices around it. Outside the mesh it keeps the value at the nearest point.
-        degree: Of the fit, from 1 to 4; by default 2. That of ``"barycentric"`` is 1.
+        degree: The degree of the fit, from 1 to 4; by default 2. That of ``"barycentric"`` is 1.
         manifold_dim: The dimension of the set that a cloud samples, such as 2 for a surface in 3-D.
         period: One period for all axes, or one for each, with None on an open axis.
     """

@@ -201,7 +201,7 @@ def train(
         int | None,
         typer.Option(metavar="K", help="The files are time series: train on K steps in a row."),
     ] = None,
-    noise: Annotated[float, typer.Option(help="Added to the start of a rollout.")] = 0.0,
+    noise: Annotated[float, typer.Option(help="Noise added to a rollout's first state.")] = 0.0,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the split, weights and batches.")] = 0,
     device: Device = "auto",
     deterministic: Annotated[

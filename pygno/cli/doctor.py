@@ -2,6 +2,7 @@
 
 import math
 import platform
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,7 +39,7 @@ def diagnose() -> dict[str, Any]:
     ]
     usable += [("native", gpu["device"]) for gpu in gpus]
     checks = [
-        _check(backend, device, name, largest_error(trial, torch.device(device), *options))
+        _check(backend, device, name, trial, options)
         for backend, device in usable
         for name, trial, options in _trials(torch.device(device), backend)
     ]
@@ -75,9 +76,9 @@ def _trials(device: torch.device, backend: str) -> Iterator[tuple[str, Trial, tu
         yield "search", search.trial, (backend,)
         yield "reductions", reduce.trial, (torch.float32, backend)
         precisions += [tensor_cores.EXACT] * (backend == "native")
-    precisions += ["tf32x3"] * (tensor_cores.unavailable(device) is None)
+    precisions += ["tf32x3", "bfloat16"] * (tensor_cores.unavailable(device) is None)
     for precision in precisions:
-        where = "" if precision == tensor_cores.EXACT else ", on tensor cores"
+        where = "" if precision == tensor_cores.EXACT else f", in {precision}"
         for kind, outputs in zip(KINDS, (1, 32, 32 * 7), strict=True):
             shape = kind, (3, 64, 64, outputs), 32, (False, False)
             yield (
@@ -89,14 +90,21 @@ def _trials(device: torch.device, backend: str) -> Iterator[tuple[str, Trial, tu
             yield f"LocalAttention{where}", local.trial, (precision, (16, 4), rule)
 
 
-def _check(backend: str, device: str, name: str, error: float) -> dict[str, Any]:
-    """The error is None where the results cannot be compared."""
+def _check(
+    backend: str, device: str, name: str, trial: Trial, options: tuple[Any, ...]
+) -> dict[str, Any]:
+    """The error is None where the kernel fails, or its results cannot be compared."""
+    try:
+        error = largest_error(trial, torch.device(device), *options)
+    except Exception as failure:  # The report is wanted most when a kernel does not compile.
+        warnings.warn(f"{name} on {device}: {type(failure).__name__}: {failure}", stacklevel=1)
+        error = math.inf
     return {
         "backend": backend,
         "device": device,
         "check": name,
         "error": error if math.isfinite(error) else None,
-        "passed": error <= TOLERANCE,
+        "passed": error <= tensor_cores.TOLERANCES.get(next(iter(options)), TOLERANCE),
     }
 
 

@@ -119,7 +119,7 @@ def _count_cells(data: MeshData) -> dict[str, int]:
 
 
 def _radii(data: MeshData) -> list[float]:
-    """Those of ``pygno refine``, or multiples of the nodes' spacing where it has none."""
+    """The radii of ``pygno refine``, or multiples of the nodes' spacing where it has none."""
     try:
         return default_radii(data)
     except ValueError:

@@ -30,7 +30,7 @@ class MeshArrays(Dataset):
             each. Without cells the samples are clouds.
         fields: Point fields by name, each ``[samples, n, ...]`` or a list of ``[n, ...]``.
         quadrature: For clouds, a rule of :func:`pygno.from_points`. By default ``"delaunay"``.
-        dtype: Of the samples' coordinates, weights and floating fields.
+        dtype: The dtype of the samples' coordinates, weights and floating fields.
         transform: Applied to a sample at each access.
         **options: For the rule, such as ``convex=False``.
 
@@ -85,7 +85,7 @@ class MeshArrays(Dataset):
                 curvilinear coordinates, ``[nx, ny, 2]`` or ``[samples, nx, ny, 2]``. Likewise in
                 one and three dimensions.
             fields: Point fields by name, each ``[samples, nx, ny, ...]``.
-            dtype: Of the samples' coordinates, weights and floating fields.
+            dtype: The dtype of the samples' coordinates, weights and floating fields.
             transform: Applied to a sample at each access.
         """
         _check_named(fields)

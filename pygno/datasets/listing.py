@@ -10,8 +10,8 @@ from pygno.io.case_directory import is_case
 from pygno.io.companions import companions
 from pygno.io.registry import SERIES_SUFFIXES, SUFFIXES, suffix_of
 
-# These suffixes also serve for logs and settings. Each counts only if there is no lower rank.
-_RANKS = {".xyz": 1, ".pts": 1, ".csv": 2, ".tsv": 2, ".dat": 2, ".xml": 2, ".txt": 3}
+# These suffixes also serve for logs and settings. Each counts only if no likelier one is there.
+_UNLIKELINESS = {".xyz": 1, ".pts": 1, ".csv": 2, ".tsv": 2, ".dat": 2, ".xml": 2, ".txt": 3}
 
 # A study's tables, of parameters and of predicted numbers.
 _TABLES = ("cases.csv", "predictions.csv")
@@ -44,9 +44,11 @@ def mesh_files(
             f'pattern={pattern!r}. To search its subfolders, give pattern="**/*". The suffixes '
             f"that count are {suffixes}."
         )
-    least = min(map(_rank, files))
+    least = min(map(_unlikeliness, files))
     # A link such as latest.vtu gives way to the file that it points to.
-    files = sorted((f for f in files if _rank(f) == least), key=lambda f: (not f.is_symlink(), f))
+    files = sorted(
+        (f for f in files if _unlikeliness(f) == least), key=lambda f: (not f.is_symlink(), f)
+    )
     files = list({file.resolve(): file for file in files}.values())
     _check_one_format(files, folder, pattern)
     return sorted(files, key=_natural)
@@ -74,7 +76,7 @@ def _may_be_mesh(file: Path, series: bool) -> bool:
 
 
 def _is_part_of_case(path: Path) -> bool:
-    return _format(path) == ".foam" or path.name.startswith("processor") or _rank(path) > 0
+    return _format(path) == ".foam" or path.name.startswith("processor") or _unlikeliness(path) > 0
 
 
 def _format(path: Path) -> str:
@@ -82,8 +84,8 @@ def _format(path: Path) -> str:
     return _CASE if path.is_dir() else suffix_of(path)
 
 
-def _rank(file: Path) -> int:
-    return _RANKS.get(_format(file), 0)
+def _unlikeliness(file: Path) -> int:
+    return _UNLIKELINESS.get(_format(file), 0)
 
 
 def _check_one_format(files: list[Path], folder: Path, pattern: str) -> None:

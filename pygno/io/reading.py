@@ -37,7 +37,7 @@ def read(
 
     Args:
         path: The file, or the directory of an OpenFOAM case.
-        dtype: Of the coordinates, weights and floating fields.
+        dtype: The dtype of the coordinates, weights and floating fields.
         dim: The number of coordinates. By default 2 where z is zero everywhere or an OpenFOAM
             case has ``empty`` patches, else 3. With 2, a mesh that is one cell thick is flattened.
         center: Whether to move the centre of the bounding box to zero, and keep it in
@@ -82,7 +82,7 @@ def read_series(
             can_hold_series = file.is_dir() or suffix_of(file) in SERIES_SUFFIXES
             steps = reader.read(file) if can_hold_series else []
             if not steps:
-                raise Unreadable(f"it holds no time series. {', '.join(SERIES_SUFFIXES)} can.")
+                raise Unreadable(f"it holds no time series. These can: {' '.join(SERIES_SUFFIXES)}")
             contents, times = _stack(steps)
         _check_points(contents, file)
         data = to_data(contents, dtype, dim, center)

@@ -19,7 +19,7 @@ class Standardizer(WideBuffers):
     The statistics are buffers. Make this a part of the model, and they are saved with it.
 
     Args:
-        channels: Of the function.
+        channels: The channels of the function.
 
     Attributes:
         mean, std: ``[channels]``. The ``std`` of a constant channel is 1.

@@ -56,7 +56,7 @@ class _Facets(NamedTuple):
         side: The side that each lies in.
         normal: The direction of that side, out of its cell.
         rounding: How far rounding may have moved the side from one that it lay on.
-        thickness: Of its cell, along the normal.
+        thickness: The thickness of its cell, along the normal.
         warp: How far a curved or twisted side may be from its simplices.
     """
 

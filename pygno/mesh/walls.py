@@ -91,9 +91,9 @@ def mean_normals(corners: Tensor, normal: Tensor, label: Tensor, count: int) -> 
     Triangles count by their angle there, so it does not matter how a face is cut into them.
 
     Args:
-        corners: Of the simplices, ``[s, k, d]``.
-        normal: Of each simplex, ``[s, d]``, or at each corner.
-        label: Of each corner, ``[s, k]``.
+        corners: The corners of the simplices, ``[s, k, d]``.
+        normal: The normal of each simplex, ``[s, d]``, or at each corner.
+        label: The label of each corner, ``[s, k]``.
         count: The number of labels.
     """
     angle = torch.ones_like(corners[..., 0])

@@ -26,7 +26,7 @@ from pygno.nn import Interpolate
 from pygno.nn.base import masked_at_zero_weight, reset_children
 from pygno.nn.field import PositionReader, perceptron
 from pygno.nn.geometry import Geometry
-from pygno.ops.chunking import runs_of
+from pygno.ops.chunking import chunks_of
 from pygno.ops.constants import columns, constant
 from pygno.ops.graph.geometry import Period
 from pygno.ops.modulated_mlp import ModulatedMlp, modulated_mlp
@@ -53,7 +53,7 @@ class BoundaryNO(PositionReader):
 
     Args:
         in_channels: The width of ``data.x``. With 0, only the geometry is read.
-        out_channels: Of the output.
+        out_channels: The channels of the output.
         dim: The number of coordinates. The defaults suit the unit box.
         channels: The hidden width.
         depth: The residual blocks.
@@ -68,7 +68,7 @@ class BoundaryNO(PositionReader):
         wall_inputs: The columns that are read on the walls alone, such as a load or a patch's mask.
         case_outputs: The columns of the output that have one value for a whole case, such as lift.
         latent: The channels of :math:`v`, and the most that its encoder has within.
-        cell_size, levels, modes, size, hidden: Of the :class:`MultiScaleGNO`.
+        cell_size, levels, modes, size, hidden: As in :class:`MultiScaleGNO`.
         period, encoding: As in :class:`TransformerNO`.
     """
 
@@ -275,7 +275,7 @@ class BoundaryNO(PositionReader):
                 overall = torch.cat([condition, domain_mean(latent, quad_weight)], 1)
 
         layers = self._layers(case, condition)
-        runs = runs_of([pos, local], 1)
+        runs = chunks_of([pos, local], 1)
         out = torch.cat([modulated_mlp(ModulatedMlp(self._query(*r), *layers)) for r in runs], 1)
         if self.head is None:
             return out

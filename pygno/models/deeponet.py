@@ -28,7 +28,7 @@ class DeepONet(OneLayer):
 
     Args:
         in_channels: The width of ``data.x``.
-        out_channels: Of the output.
+        out_channels: The channels of the output.
         dim: The number of coordinates. The defaults suit the unit box.
         sensors: Their positions as an array ``[k, dim]``. Or the cells of a grid at whose centres
             they stand, for all axes or for each: by default 64, 16 and 8 in one, two and three

@@ -24,7 +24,7 @@ class FNO(Model):
 
     Args:
         in_channels: The width of ``data.x``. With 0, only the geometry is read.
-        out_channels: Of the output.
+        out_channels: The channels of the output.
         dim: The number of coordinates. The defaults suit the unit box.
         channels: The hidden width.
         depth: The blocks before the decoder.
@@ -34,7 +34,7 @@ class FNO(Model):
         local: Adds a layer beside the spectral one (Liu-Schiaffini et al., 2024). ``"integral"``
             gives each block a mollified :class:`LocalConv`. ``"differential"`` gives the last one
             a :class:`DiffConv`, and so exempts the model from the law of splitting a point.
-        radius: Of ``"integral"``: by default the longest side over its modes.
+        radius: The radius of ``"integral"``: by default the longest side over its modes.
         decoder: Ends with one more spectral block, which answers at the queries. Without it the
             model answers only at the points of ``data``, but sees their own values to the end.
         period, encoding: As in :class:`TransformerNO`.
@@ -93,7 +93,7 @@ class SFNO(Model):
 
     Args:
         in_channels: The width of ``data.x``. With 0, only the geometry is read.
-        out_channels: Of the output.
+        out_channels: The channels of the output.
         dim: The number of coordinates, which is 3.
         channels, depth, decoder, encoding: As in :class:`FNO`.
         modes: Degrees below this are kept.

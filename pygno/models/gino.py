@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from pygno.checks import Bounds, check_bounds, check_count, check_inside, per_axis
-from pygno.models.base import Model, Piece
+from pygno.models.base import Chunk, Model
 from pygno.models.parts.blocks import Block, ball_block
 from pygno.nn import GNOConv, SpectralConv
 from pygno.nn.geometry import Geometry, grid_for
@@ -27,14 +27,15 @@ class GINO(Model):
 
     Args:
         in_channels: The width of ``data.x``. With 0, only the geometry is read.
-        out_channels: Of the output.
+        out_channels: The channels of the output.
         dim: The number of coordinates. The defaults suit the unit box.
         channels: The hidden width.
         depth: The blocks on the grid.
         resolution: The grid's cells, along every axis or along each: by default 64, 24 and 12 in
             one, two and three dimensions. Its points are their centres.
         modes: As in :class:`SpectralConv`. By default a quarter of the cells.
-        radius: Of the encoder and the decoder. By default 1.7 times the longest side of a cell.
+        radius: The radius of the encoder and the decoder. By default 1.7 times the longest side of
+            a cell.
         hidden: The widths of their kernels' hidden layers.
         bounds: The corners ``(low, high)`` of the grid, each a number or one for each axis. Open
             axes are padded by a third. Points more than a cell outside are refused.
@@ -112,7 +113,7 @@ class GINO(Model):
             check_inside(query_pos, None, *box, "query_pos")
         return out
 
-    def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:
+    def _encode(self, nodes: Iterable[Chunk], sources: Geometry) -> tuple[Tensor, Geometry]:
         with ranks.alone():
             grid = grid_for(sources, self._axes(sources.quad_weight.device), math.prod(self._steps))
             shares = (p.points.toward(grid).apply(self.encoder, p.x) for p in nodes)

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from torch import Tensor, nn
+from torch import nn
 
 from pygno.checks import check_count
 from pygno.models.base import Model
 from pygno.models.parts.blocks import ball_block
-from pygno.nn.geometry import Geometry
 from pygno.ops.graph.geometry import Period, check_radius
 
 
@@ -21,11 +20,11 @@ class GNO(Model):
 
     Args:
         in_channels: The width of ``data.x``. With 0, only the geometry is read.
-        out_channels: Of the output.
+        out_channels: The channels of the output.
         dim: The number of coordinates. The defaults suit the unit box.
         channels: The hidden width.
         depth: The blocks before the decoder.
-        radius: Of every integral: 0.1 by default, and 0.2 from three dimensions on.
+        radius: The radius of every integral: 0.1 by default, and 0.2 from three dimensions on.
         hidden: The widths of each kernel's hidden layers.
         decoder: Ends with one more block, which integrates around the queries. Without it the
             model answers only at the points of ``data``, but sees their own values to the end.
@@ -51,6 +50,3 @@ class GNO(Model):
         block = partial(ball_block, channels, dim, self.radius, hidden, period)
         self.blocks = nn.ModuleList(block() for _ in range(check_count(depth, "depth")))
         self._finish_at_nodes(channels, block, decoder)
-
-    def operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
-        return sources.through(self.blocks, x), sources

@@ -8,7 +8,7 @@ from typing import cast
 from torch import Tensor, nn
 
 from pygno.checks import check_count, check_positive
-from pygno.models.base import Model, Piece, back_to
+from pygno.models.base import Chunk, Model, back_to
 from pygno.models.parts.blocks import Block, ball_block
 from pygno.models.parts.box import Box
 from pygno.nn import SmoothPool
@@ -32,11 +32,11 @@ class MultiScaleGNO(Model):
 
     Args:
         in_channels: The width of ``data.x``. With 0, only the geometry is read.
-        out_channels: Of the output.
+        out_channels: The channels of the output.
         dim: The number of coordinates. The defaults suit the unit box.
         channels: The hidden width.
-        cell_size: Of the first cloud: by default 1/64, 1/16 and 1/8 in one, two and three
-            dimensions. Each further one has twice that of the last.
+        cell_size: The cell size of the first cloud: by default 1/64, 1/16 and 1/8 in one, two and
+            three dimensions. Each further one has twice that of the last.
         levels: The number of clouds.
         depth: The spectral blocks.
         modes: As in :class:`SpectralConv`. By default half of the coarsest cells along each axis.
@@ -99,7 +99,7 @@ class MultiScaleGNO(Model):
             fine = coarse
         cast(Block, self.bottom[0]).mixer.prepare(fine)
 
-    def _encode(self, nodes: Iterable[Piece], sources: Geometry) -> tuple[Tensor, Geometry]:
+    def _encode(self, nodes: Iterable[Chunk], sources: Geometry) -> tuple[Tensor, Geometry]:
         self._box.check(sources)
         with ranks.alone():
             clouds = [self._pool(0, piece.x, piece.points) for piece in nodes]
@@ -122,4 +122,4 @@ class MultiScaleGNO(Model):
 
 
 def _coarser(fine: Geometry, cloud: Cloud) -> tuple[Tensor, Geometry]:
-    return cloud.x, fine.shared("coarser points", lambda: Geometry(*cloud[1:]))
+    return cloud.x, fine.shared("pygno coarser points", lambda: Geometry(*cloud[1:]))

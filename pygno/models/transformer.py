@@ -4,14 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from pygno import nn as layers
 from pygno.checks import check_choice, check_count
 from pygno.models.base import Model
 from pygno.models.parts.blocks import Block
 from pygno.nn.attention.linear import FORMS
-from pygno.nn.geometry import Geometry
 from pygno.ops.graph.geometry import Period
 
 Mixer = str | Callable[[int, int], nn.Module]
@@ -27,7 +26,7 @@ class TransformerNO(Model):
 
     Args:
         in_channels: The width of ``data.x``. With 0, only the geometry is read.
-        out_channels: Of the output.
+        out_channels: The channels of the output.
         dim: The number of coordinates. The defaults suit the unit box.
         channels: The hidden width.
         heads: A divisor of ``channels``.
@@ -40,7 +39,7 @@ class TransformerNO(Model):
             ``"galerkin"`` for codomain attention, which carries no values from point to point.
             False leaves it out: the model then answers only at the points of ``data``, where it
             sees their own values.
-        radius: Of ``"local"`` attention, which gets the quartic mollifier.
+        radius: The radius of ``"local"`` attention, which gets the quartic mollifier.
         period: One period for all axes, or one for each, with None on an open axis. A layer or
             encoding that you make yourself must be given it too.
         encoding: A module from ``[n, dim]`` to ``[n, encoding.out_channels]``, read beside the
@@ -85,9 +84,6 @@ class TransformerNO(Model):
             decoder = "galerkin" if is_codomain else mixer
         last = None if decoder is False else partial(block, decoder, "decoder")
         self.finish(channels, last, skip=last is None)
-
-    def operate(self, x: Tensor, sources: Geometry) -> tuple[Tensor, Geometry]:
-        return sources.through(self.blocks, x), sources
 
 
 def _mixers(dim: int, radius: Any, period: Period) -> dict[str, Callable[[int, int], nn.Module]]:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from pygno.checks import check_count, check_weights
 from pygno.nn.base import Layer, masked_at_zero_weight
-from pygno.nn.geometry import Geometry, geometry_of
+from pygno.nn.geometry import Geometry, caches, geometry_of
 from pygno.nn.mollifier import Mollifier, MollifierLike, as_mollifier
 from pygno.nn.neighborhoods import Neighborhoods, Thinning, keeps_sources
 from pygno.ops.backends.choice import backend_for
@@ -37,7 +38,7 @@ class BallLayer(Layer):
     :class:`VaryingRadius` and :func:`thin_sources`.
 
     Args:
-        in_channels, out_channels: Of :math:`f` and of :math:`g`.
+        in_channels, out_channels: The channels of :math:`f` and of :math:`g`.
         dim, radius, mollifier, normalize, period, max_edges: As in :class:`GNOConv`.
 
     Attributes:
@@ -89,15 +90,14 @@ class BallLayer(Layer):
 
         A ``forward`` without the keyword ``geometry`` is given the ``edge_index``.
         """
-        if not is_eager(geometry.quad_weight):
-            return super().prepare(geometry)
-        if self._takes_geometry:
-            self._neighborhoods(geometry)
-        elif (radius := self.radius) is not None and self._takes_edges():
+        if keywords := super().prepare(geometry):
+            if caches(geometry):
+                self._neighborhoods(geometry)
+        elif (radius := self.radius) and self._takes_edges() and is_eager(geometry.quad_weight):
             options: dict[str, Any] = {"period": self.period, "max_edges": self.max_edges}
             search = partial(radius_graph, geometry.pos, radius, geometry.batch, **options)
-            return {"edge_index": geometry.shared(("edges", radius, self.period), search)}
-        return super().prepare(geometry)
+            return {"edge_index": geometry.shared(("pygno edges", radius, self.period), search)}
+        return keywords
 
     def forward(
         self,
@@ -139,14 +139,14 @@ class BallLayer(Layer):
     def _integrate(self, x: Tensor, query_x: Tensor | None, quadrature: Quadrature) -> Tensor:
         """``query_x`` is None unless the layer reads it, and may be ``x`` itself."""
         # The backward pass calls the integrand again, perhaps after functional_call has ended.
-        module = _Integrand(self)
-        state = dict(module.named_parameters()) | dict(module.named_buffers())
+        integrand: Callable[..., Tensor] = self.integrand
+        if not torch.compiler.is_compiling():
+            integrand = _Integrand(self).with_present_state()
         leading, backend = x.shape[:-2], backend_for(x)
 
         def values(offset: Tensor, source: Tensor, query: Tensor) -> Tensor:
             at_query = None if query_x is None else query_x.index_select(-2, query)
-            arguments = offset.to(x.dtype), x.index_select(-2, source), at_query
-            h = torch.func.functional_call(module, state, arguments)
+            h = integrand(offset.to(x.dtype), x.index_select(-2, source), at_query)
             shape = [*leading, len(source), self.out_channels]
             if not isinstance(h, Tensor) or list(h.shape) != shape:
                 found = list(h.shape) if isinstance(h, Tensor) else type(h).__name__
@@ -166,7 +166,7 @@ class BallLayer(Layer):
             weight, batch = check_weights(geometry.quad_weight, balls.source_pos), geometry.batch
             return Neighborhoods(balls, weight, batch, edge_index, self._thinning, self.max_edges)
 
-        key = "balls", self.dim, self.radius, self.period, self._thinning
+        key = "pygno balls", self.dim, self.radius, self.period, self._thinning
         return geometry.shared(key, find) if edge_index is None else find()
 
     def _takes_edges(self) -> bool:
@@ -221,6 +221,10 @@ class _Integrand(torch.nn.Module):
     def __init__(self, layer: BallLayer) -> None:
         super().__init__()
         self.layer = layer
+
+    def with_present_state(self) -> Callable[..., Tensor]:
+        state = dict(self.named_parameters()) | dict(self.named_buffers())
+        return lambda *arguments: torch.func.functional_call(self, state, arguments)
 
     def forward(self, offset: Tensor, x_source: Tensor, x_query: Tensor | None) -> Tensor:
         return self.layer.integrand(offset, x_source, x_query)

@@ -22,22 +22,20 @@ class Layer(torch.nn.Module):
     an integral over a ball, :class:`BallLayer` does most of the work.
 
     Args:
-        in_channels, out_channels: Of the input and of the output.
+        in_channels, out_channels: The channels of the input and of the output.
 
     Attributes:
         takes_pairs: Whether ``pos``, ``batch`` and ``x`` may each be a pair ``(source, query)``,
             so that the layer can be queried at other points. A class that defines ``forward`` sets
-            it, or it is False. The refinement study then affords much finer meshes.
+            it, or it is False. The refinement study can then use finer meshes.
     """
 
     takes_pairs: ClassVar[bool] = False
-    _takes_geometry: ClassVar[bool] = False
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        if "forward" in vars(cls):
-            cls.takes_pairs = vars(cls).get("takes_pairs", False)
-            cls._takes_geometry = "geometry" in inspect.signature(cls.forward).parameters
+        owner = next(base for base in cls.__mro__ if {"forward", "takes_pairs"} & {*vars(base)})
+        cls.takes_pairs = vars(owner).get("takes_pairs", False)
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
@@ -45,7 +43,7 @@ class Layer(torch.nn.Module):
         self.out_channels = check_count(out_channels, "out_channels")
 
     def reset_parameters(self) -> None:
-        """Draw all parameters again."""
+        """Draws the parameters of the submodules again. Extend it for any of the layer's own."""
         reset_children(self)
 
     def prepare(self, geometry: Geometry) -> dict[str, Any]:
@@ -55,7 +53,17 @@ class Layer(torch.nn.Module):
         layers on the same points need not repeat it. By default a ``forward`` that has the keyword
         ``geometry`` is given it.
         """
-        return {"geometry": geometry} if self._takes_geometry else {}
+        return self._accepted(geometry=geometry)
+
+    def _accepted(self, **keywords: Any) -> dict[str, Any]:
+        """The keywords that ``forward`` takes, which a user may have replaced.
+
+        ``geometry`` stands in for ``edge_index``, so it must be asked for by name.
+        """
+        code = getattr(self.forward, "__code__", None)
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+        takes_any = not code or code.co_flags & inspect.CO_VARKEYWORDS
+        return {k: v for k, v in keywords.items() if k in names or (takes_any and k != "geometry")}
 
     def _check_values(self, x: Any, pos: Tensor, channels: int | None = None) -> None:
         """Check that ``x`` holds this layer's input at the points ``pos``."""
@@ -142,7 +150,7 @@ def whole_samples(geometry: Geometry) -> tuple[Balls, Samples]:
         weight = check_weights(geometry.quad_weight, balls.source_pos)
         return balls, Samples(balls, weight, geometry.batch)
 
-    return geometry.shared("samples", checked)
+    return geometry.shared("pygno samples", checked)
 
 
 class WideBuffers(torch.nn.Module):

@@ -2,6 +2,9 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from types import MethodType
 from typing import Any, TypeVar
 
 import torch
@@ -17,31 +20,27 @@ from pygno.ops.memo import Memo
 Result = TypeVar("Result")
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Geometry:
-    """The arguments of a layer call after ``x``, and a store for what follows from them alone.
+    """The arguments of a layer call after ``x``, and a cache for what follows from them alone.
 
     Layers of one radius share one search through it, and global layers one sorting of the batch.
+    Make a new one after you change any of its tensors in place.
 
-    Args:
+    Attributes:
         pos, quad_weight, batch: As a layer takes them.
-        shape: Of the grid that each sample is. Without it the points are examined.
+        shape: The shape of the grid that each sample is. Without it the points are examined.
         mesh: The ``Data`` of the sources, for its cells.
-        memo: Keeps stencils or matrices from one call of a model to the next.
     """
 
-    def __init__(
-        self,
-        pos: Points,
-        quad_weight: Tensor,
-        batch: Points | None = None,
-        *,
-        shape: Sequence[int] | None = None,
-        mesh: Data | None = None,
-        memo: Memo | None = None,
-    ) -> None:
-        self.pos, self.quad_weight, self.batch = pos, quad_weight, batch
-        self.mesh, self.memo = mesh, memo
-        self._stored: dict[Hashable, Any] = {"shape": shape} if shape else {}
+    pos: Points
+    quad_weight: Tensor
+    batch: Points | None = None
+    _: KW_ONLY
+    shape: Sequence[int] | None = None
+    mesh: Data | None = None
+    _memo: Memo | None = None  # keeps stencils or matrices from one call of a model to the next
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def apply(self, layer: nn.Module, x: Points) -> Tensor:
         """Calls a layer on these points, with the keywords that its ``prepare`` gives."""
@@ -57,16 +56,20 @@ class Geometry:
         return x
 
     def shared(self, key: Hashable, compute: Callable[[], Result]) -> Result:
-        """``compute()``, once for each key. It must depend on nothing but these points and that."""
-        if key in self._stored:
-            return self._stored[key]
+        """Returns ``compute()``, cached under ``key``. It may depend only on the points and key.
+
+        Example:
+            >>> center = Geometry(pos, quad_weight).shared("my center", lambda: quad_weight @ pos)
+        """
+        if key in self._cache:
+            return self._cache[key]
         result = compute()
-        if is_eager(self.quad_weight):  # What a trace made must not outlive it.
-            self._stored[key] = result
+        if caches(self):
+            self._cache[key] = result
         return result
 
     def toward(self, queries: "Geometry") -> "Geometry":
-        """From these points to other ones. Without a batch, both hold the one sample 0."""
+        """A geometry with these points as its sources, and with those as its queries."""
         batch, samples = queries.batch, None
         if isinstance(batch, Tensor):
             own = batch.new_zeros(len(self.pos)) if self.batch is None else self.batch
@@ -75,17 +78,24 @@ class Geometry:
         return Geometry(ends, self.quad_weight, samples, mesh=self.mesh)
 
     def to(self, device: torch.device) -> "Geometry":
-        """A copy on another device, with all that is stored. A loader can so work ahead."""
+        """A copy on another device, with its cache, so that a loader can work ahead."""
         return _moved(self, torch.device(device), {})
 
     def grid_shape(self) -> Sequence[int] | None:
-        """That of the regular grid that each sample is, if there is one."""
+        """The shape of the regular grid that each sample is, if there is one."""
 
         def examined() -> Sequence[int] | None:
             sizes = sample_sizes(self)
             return None if sizes is None else find_shape(split(self.pos, "pos")[0], sizes)
 
-        return self.shared("shape", examined)
+        return self.shape or self.shared("pygno shape", examined)
+
+
+def caches(geometry: Geometry) -> bool:
+    """What a trace made must not outlive it, nor may a result with a history of gradients."""
+    tensors = *split(geometry.pos, "pos"), geometry.quad_weight
+    is_fixed = not any(getattr(x, "requires_grad", True) for x in tensors)
+    return is_fixed and is_eager(geometry.quad_weight)
 
 
 def geometry_of(
@@ -104,7 +114,10 @@ def query_points(pos: Tensor, batch: Tensor | None) -> Geometry:
 
 def grid_for(points: Geometry, axes: Sequence[Tensor], cell: float) -> Geometry:
     """The product of some axes, once for each sample that has points."""
-    pos, batch = ranks.own_share(torch.cartesian_prod(*axes).view(-1, len(axes))), points.batch
+    pos, batch = (
+        ranks.local_partition(torch.cartesian_prod(*axes).view(-1, len(axes))),
+        points.batch,
+    )
     if isinstance(batch, Tensor):
         samples = batch.unique_consecutive()
         pos, batch = pos.repeat(len(samples), 1), samples.repeat_interleave(len(pos))
@@ -112,7 +125,7 @@ def grid_for(points: Geometry, axes: Sequence[Tensor], cell: float) -> Geometry:
 
 
 def sample_sizes(points: Geometry) -> Tensor | None:
-    """Those of the samples that have points, if the sources are the queries."""
+    """The number of points in each sample that has any, if the sources are the queries."""
     if not isinstance(points.pos, Tensor) or not len(points.pos) or not is_eager(points.pos):
         return None
     if isinstance(points.batch, Tensor):
@@ -121,9 +134,9 @@ def sample_sizes(points: Geometry) -> Tensor | None:
 
 
 def _moved(value: Any, device: torch.device, done: dict[int, Any]) -> Any:
-    """What was one object stays one, as layers tell sources from queries by that."""
+    """Keeps the identity of objects, since layers test ``query_pos is source_pos``."""
     if id(value) in done:
-        return done[id(value)]
+        return done[id(value)][1]
     if isinstance(value, Tensor | Data):
         moved = copy.copy(value) if isinstance(value, Data) else value
         moved = moved.to(device, non_blocking=device.type != "cpu")
@@ -132,9 +145,15 @@ def _moved(value: Any, device: torch.device, done: dict[int, Any]) -> Any:
         moved = getattr(value, "_make", type(value))(items)
     elif isinstance(value, dict):
         moved = {key: _moved(item, device, done) for key, item in value.items()}
-    elif hasattr(value, "__dict__"):
+    elif isinstance(value, partial):
+        func, args, keywords = _moved([value.func, value.args, value.keywords], device, done)
+        moved = partial(func, *args, **keywords)
+    elif isinstance(value, MethodType):
+        moved = MethodType(value.__func__, _moved(value.__self__, device, done))
+    elif hasattr(value, "__dict__") and not callable(value):
         moved = copy.copy(value)
         vars(moved).update(_moved(vars(value), device, done))
     else:
         moved = value
-    return done.setdefault(id(value), moved)
+    done[id(value)] = value, moved  # While a value lives, no other can take its id.
+    return moved

@@ -35,7 +35,7 @@ class Neighborhoods:
 
     Attributes:
         balls, given_weight: As the layer was called.
-        quad_weight: Of the sources that are integrated over.
+        quad_weight: The weights of the sources that are integrated over.
         rows: The queries in one block or several, each with its graph to those sources.
     """
 
@@ -106,7 +106,7 @@ def keeps_sources(thinning: Thinning | None) -> bool:
 
 
 def _draw(cells: Coarsening) -> Tensor:
-    """One point of each cell, with its share for its chance: the winner of an exponential race."""
+    """Draws one point of each cell, with a probability in proportion to its weight."""
     speed = cells.share.detach() / torch.empty_like(cells.share).exponential_()
     best = speed.new_zeros(len(cells.pos)).scatter_reduce_(0, cells.cluster, speed, "amax")
     (winners,) = (speed == best[cells.cluster]).nonzero(as_tuple=True)

@@ -54,7 +54,7 @@ class GroupNorm(Norm):
     neighbouring channels. Separate queries are standardised by the statistics of the sources.
 
     Args:
-        channels: Of the input and of the output.
+        channels: The channels of the input and of the output.
         groups: A divisor of ``channels``.
         eps: :math:`\epsilon`.
         affine: Learn :math:`\gamma` and :math:`\beta`.
@@ -113,7 +113,7 @@ class BatchNorm(Norm, WideBuffers):
     in float32 in a half-precision model.
 
     Args:
-        channels: Of the input and of the output.
+        channels: The channels of the input and of the output.
         eps: Added to the variance.
         momentum: The share of each batch in the running statistics, from 0 to 1.
         affine: Learn a scale and a shift.

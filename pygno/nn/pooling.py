@@ -28,7 +28,7 @@ class KernelAverage(BallLayer):
         c_{ij} = \Delta_i \, \varphi\big(\tfrac{|x_i - y_j|}{r}\big)
 
     Args:
-        channels: Of the input and of the output.
+        channels: The channels of the input and of the output.
         dim, radius, mollifier, period, max_edges: As in :class:`GNOConv`.
 
     Shapes:
@@ -148,11 +148,11 @@ class SmoothPool(Pool):
         dim, dtype = points.pos.shape[-1], accumulation_dtype(x)
         size, period = per_axis(self.size, dim, "size"), check_period(self.period, dim, None)
         *nodes, means = points.shared(
-            ("spread", *size, *(period or ()), dtype),
+            ("pygno spread", *size, *(period or ()), dtype),
             lambda: spread(points.pos, points.quad_weight, size, points.batch, period, dtype),
         )
         cloud = Cloud(means.times(x)[:, 0].movedim(0, -2).to(floating_dtype(x)), *nodes)
-        return Cloud(*map(ranks.own_share, joined_clouds([cloud]), _POINT_DIMS))
+        return Cloud(*map(ranks.local_partition, joined_clouds([cloud]), _POINT_DIMS))
 
 
 def joined_clouds(parts: Sequence[Cloud]) -> Cloud:

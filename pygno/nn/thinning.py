@@ -29,8 +29,9 @@ def thin_sources(
         fraction: The side of a cell over each layer's radius, at most 0.5. None undoes the change.
         method: ``"coarsen"`` puts each cell's weight and mean value at its centre of mass, which
             adds an error of the order of ``fraction ** 2``. ``"sample"`` draws one point of each
-            cell by weight, anew in each call and also in eval mode. The sums over a ball are then
-            unbiased, and obey the laws in expectation; a normalised layer divides two such sums.
+            cell by weight, anew for each call or :class:`Geometry`, also in eval mode. Sums
+            over a ball are then unbiased, and obey the laws in expectation; a normalised layer
+            divides two such sums.
 
     Returns:
         The operator.
@@ -65,7 +66,7 @@ def unthinned(layers: Iterable[BallLayer]) -> Iterator[None]:
 
 
 def ball_layers(module: nn.Module) -> Iterator[BallLayer]:
-    """Those of a model that works on points of its own are linear already, and are left out."""
+    """Leaves out those of a model that works on points of its own, which is linear already."""
     if isinstance(module, BallLayer) and module.radius is not None:
         yield module
     if not getattr(module, "_has_own_points", False):

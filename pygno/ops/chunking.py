@@ -20,10 +20,10 @@ Result = TypeVar("Result")
 Blocks = Sequence[Sequence[Tensor]]
 
 
-def runs_of(
+def chunks_of(
     tensors: Sequence[Any], dim: int = 0, width: int = _MODEL_WIDTH, least: int = 0
 ) -> Sequence[Sequence[Any]]:
-    """Cuts tensors, or None, along their points, of which each stands for ``width`` values.
+    """Splits tensors, or None, into chunks of points. ``width`` counts the values at a point.
 
     A compiled or exported program takes any length, and so leaves them whole.
     """
@@ -44,7 +44,7 @@ def runs_of(
 
 def in_blocks(x: Tensor, *others: Tensor) -> Blocks:
     """Cut tensors ``[..., points, c]`` along their points, into blocks that suit ``x``."""
-    return runs_of([x, *others], -2, math.prod(x.shape[:-2]) * x.shape[-1])
+    return chunks_of([x, *others], -2, math.prod(x.shape[:-2]) * x.shape[-1])
 
 
 def pointwise(function: Callable[..., Tensor], x: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def pointwise(function: Callable[..., Tensor], x: Tensor) -> Tensor:
 
     Unlike ``join`` this computes nothing again, so the function may call a module.
     """
-    return end_to_end([function(*block) for block in in_blocks(x)])
+    return concatenated([function(*block) for block in in_blocks(x)])
 
 
 class Lazy(Generic[Result]):
@@ -80,8 +80,8 @@ def for_each(function: Callable[..., Any], blocks: Blocks) -> list[Any]:
 
 
 def join(function: Callable[..., Tensor], blocks: Blocks) -> Tensor:
-    return end_to_end(for_each(function, blocks))
+    return concatenated(for_each(function, blocks))
 
 
-def end_to_end(parts: list[Tensor]) -> Tensor:
+def concatenated(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=-2)

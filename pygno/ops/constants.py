@@ -1,7 +1,8 @@
 """Small tensors that stay on their device. Copying one there anew would wait for the device."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -28,5 +29,16 @@ def _hashable(values: Any) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def _stored(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
-    with torch.inference_mode(False):  # Or it could not serve in training.
-        return torch.tensor(values, dtype=dtype, device=device)
+    return lasting(lambda: torch.tensor(values, dtype=dtype, device=device), device)
+
+
+def lasting(make: Callable[[], Tensor], device: torch.device) -> Tensor:
+    """A tensor for a cache, which must belong neither to inference mode nor to a CUDA graph's pool.
+
+    Both are a matter of the thread. ``make`` must copy from the host, and so end when that has.
+    """
+    if device.type == "cuda":
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(make).result()
+    with torch.inference_mode(False):
+        return make()

@@ -65,7 +65,7 @@ def joined(x: Tensor, dim: int = 0) -> Tensor:
     return exchange(torch.cat([x] * len(sent), dim), sent, counts_from(sent, x.device), dim)
 
 
-def own_share(x: Tensor, dim: int = 0) -> Tensor:
+def local_partition(x: Tensor, dim: int = 0) -> Tensor:
     """This rank's rows of what all ranks hold in full."""
     rank, ranks = place()
     return x.tensor_split(ranks, dim)[rank] if is_split() else x

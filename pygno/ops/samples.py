@@ -134,8 +134,8 @@ def sum_over(function: Callable[..., Tensor], blocks: Blocks) -> Tensor:
     return ranks.total(torch.stack(for_each(function, blocks)).sum(0))
 
 
-def all_parts(x: Tensor, dim: int) -> Tensor:
-    """What stands for this rank's points along ``dim``, with that of all others."""
+def all_gather(x: Tensor, dim: int) -> Tensor:
+    """Concatenates ``x`` from all ranks of a split mesh."""
     return ranks.joined(x, dim)
 
 

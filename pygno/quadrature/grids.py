@@ -91,7 +91,7 @@ def sphere_grid(
 
     Args:
         shape: The numbers of latitudes and of longitudes.
-        radius: Of the sphere.
+        radius: The radius of the sphere.
         rule: ``"gauss"`` for Gauss-Legendre latitudes, ``"equiangular"`` for equally spaced ones
             from pole to pole (Clenshaw-Curtis), or ``"midpoint"`` for those between (Fejér).
         dtype: Torch's default if left out.

@@ -42,7 +42,7 @@ class Calibration(NamedTuple):
 
 
 def weights_in(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Those of the model."""
+    """The model's own tensors."""
     return {key: tensor for key, tensor in tensors.items() if not key.startswith(_PREFIX)}
 
 
@@ -62,7 +62,7 @@ def calibration_of(
 def _surroundings(
     network: Network, reading: Reading, store: Store, spectra: Tensor
 ) -> Surroundings:
-    """Those of the case that is nearest to all others."""
+    """The surroundings of the case that is nearest to all others."""
 
     def read(index: int) -> Surroundings:
         *walls, inputs, is_body = store.read(reading.cases[index].walls)

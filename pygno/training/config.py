@@ -95,8 +95,9 @@ class Config:
     Attributes:
         model, options: A name from ``presets.MODELS``, and all the arguments to build it with.
             For a user's model the name is ``presets.CUSTOM``.
-        x: Of what it reads: the inputs, followed in a time series by the targets.
-        y: Of what it gives: the targets, or in a time series their change in one step.
+        x: The statistics of what it reads: the inputs, followed in a time series by the targets.
+        y: The statistics of what it gives: the targets, or in a time series their change in one
+            step.
         links: One for each target.
         peaks: Each target's greatest magnitude in a training case, on average, if it is known.
         fingerprint: Some numbers by which a resumed run knows its data.

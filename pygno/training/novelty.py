@@ -54,7 +54,8 @@ class TrainingRanges(NamedTuple):
     """The limits for each part of a ``Description``.
 
     Attributes:
-        combination: Of the inputs' means, which may each be in range and yet not go together.
+        combination: The joint range of the inputs' means, which may each be in range and yet not go
+            together.
     """
 
     inputs: Limits

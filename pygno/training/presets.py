@@ -48,7 +48,7 @@ def recipe(name: str, schema: Schema, options: Options) -> Recipe:
     """Queries are independent of one another, so a step needs few. An integral needs many."""
     if name == CUSTOM:
         return Recipe(6, 0.005, 4096, 0.0)
-    if _is_boundary(name) and not _reads_volume(schema, options["walls"]):
+    if name == DEFAULT and not _reads_volume(schema, options["walls"]):
         width = max(options["channels"], 64)
         return Recipe(16, 0.64 / width, max(192, 2 * width), _WEIGHT_DECAY)
     return Recipe(6, 0.8 / max(options.get("latent", 0), 32), 4096, 0.0)
@@ -68,18 +68,14 @@ def importance_power(name: str, reads_walls: bool) -> float:
     A mesh is fine where the answer matters, and by weight alone a wall would count for nothing
     beside its far field.
     """
-    return 0.1 if _is_boundary(name) or reads_walls else 0.5
+    return 0.1 if name == DEFAULT or reads_walls else 0.5
 
 
 def reads_walls(name: str, options: Mapping[str, Any], factory: Factory | None) -> bool:
     """Whether it would, on meshes. The sides of a periodic domain are no walls."""
     if factory is not None:
         return bool(getattr(factory, "reads_walls", False))
-    return _is_boundary(name) and not options.get("period")
-
-
-def _is_boundary(name: str) -> bool:
-    return name == DEFAULT
+    return name == DEFAULT and not options.get("period")
 
 
 def _reads_volume(schema: Schema, walls: bool) -> bool:
@@ -180,7 +176,7 @@ def choose_options(
     periods = check_period(given.get("period"), len(stats.domain.low), None) or []
     # The widest ball must stay within half a period.
     stats = dataclasses.replace(stats, cell=min([stats.cell, *(p / 8 for p in periods if p)]))
-    chosen = MODELS[name][1](stats) | (_widths(stats, seconds) if _is_boundary(name) else {})
+    chosen = MODELS[name][1](stats) | (_widths(stats, seconds) if name == DEFAULT else {})
     return _defaults(name) | {"frequencies": frequencies} | chosen | dict(given)
 
 

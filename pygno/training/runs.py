@@ -33,7 +33,8 @@ class Progress:
         history: For each checkpoint the ``step``, the ``seconds``, and the mean relative errors:
             in ``training`` since the one before, and on ``validation``, of which ``scores`` has
             the summaries.
-        best_step, best_losses: Of the checkpoint with the least loss on the held-out cases.
+        best_step, best_losses: The step and losses of the checkpoint with the least loss on the
+            held-out cases.
         has_overfitted: Whether the latest weights are clearly worse there, so that those are kept.
     """
 

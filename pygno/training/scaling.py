@@ -16,7 +16,7 @@ class InputScaling:
     which the targets are linear are not shown to the model, and multiply its output instead.
 
     Attributes:
-        roles: Of each column that the model is shown.
+        roles: The role of each column that the model is shown.
     """
 
     def __init__(self, config: Config) -> None:

@@ -32,5 +32,6 @@ def decaying(seed, times=6):
 def train(samples, out, draw=False, **settings):
     """The pictures take longer than the training, so they are left out unless asked for."""
     defaults = {"inputs": "a", "targets": "u", "options": TINY, "max_steps": 3, "batch_size": 2}
+    defaults["device"] = "cpu"  # where a run repeats
     with patch.object(fitting, "_draw", fitting._draw if draw else lambda *_: None):
         return pygno.training.train(samples, out, **defaults | settings)

@@ -30,7 +30,8 @@ class AirfoilFlow(NamedTuple):
     """A stream of unit speed past an airfoil, which it leaves at the trailing edge.
 
     Attributes:
-        center: Of the circle through ζ = 1. Further left is thicker, and higher more cambered.
+        center: The centre of the circle through ζ = 1. Further left is thicker, and higher more
+            cambered.
         aoa: The angle of attack, from the x axis, in degrees.
     """
 

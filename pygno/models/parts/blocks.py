@@ -17,7 +17,7 @@ class Block(nn.Module):
 
     Args:
         mixer: A layer that keeps the channels, or a ``ModuleList`` of some that work in parallel.
-        channels: Of the input and of the output.
+        channels: The channels of the input and of the output.
     """
 
     def __init__(self, mixer: Any, channels: int) -> None:
@@ -26,7 +26,7 @@ class Block(nn.Module):
         self.mlp = nn.Sequential(nn.LayerNorm(channels), *mlp(channels, channels))
 
     def forward(self, x: Tensor, geometry: Geometry, source: Tensor | None = None) -> Tensor:
-        """With ``source``, ``x`` is at the queries and attends to that."""
+        """If ``source`` is given, it holds the sources' values, and ``x`` the queries'."""
         if source is None:
             values: Points = self.norm(x)
         else:  # Without parameters, which a mixer that reads no queries would leave unused.

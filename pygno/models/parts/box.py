@@ -53,7 +53,7 @@ class Box:
     def check(self, sources: Geometry) -> None:
         """Looks at the first sample, which is enough to show a mistake in the units."""
         if is_eager(sources.quad_weight):
-            sources.shared(("fits", *self.lengths), lambda: self._check(sources))
+            sources.shared(("pygno fits", *self.lengths), lambda: self._check(sources))
 
     def _check(self, sources: Geometry) -> None:
         used = sources.quad_weight > 0

@@ -15,9 +15,9 @@ def folded(x: Tensor, points: Geometry, memo: Memo | None = None) -> tuple[Tenso
     """``x`` as ``[samples, n, c]`` if they share a mesh, or as it is. ``flatten`` undoes it."""
     if (mesh := _shared_mesh(points)) is None:
         return x, Geometry(
-            points.pos, points.quad_weight, points.batch, mesh=points.mesh, memo=memo
+            points.pos, points.quad_weight, points.batch, mesh=points.mesh, _memo=memo
         )
-    geometry = Geometry(mesh.pos, mesh.quad_weight, None, mesh=mesh, memo=memo)
+    geometry = Geometry(mesh.pos, mesh.quad_weight, None, mesh=mesh, _memo=memo)
     return x.unflatten(0, (-1, len(mesh.pos))), geometry
 
 

@@ -15,7 +15,7 @@ from pygno.mesh.nearest.scan import SimplexScan
 from pygno.mesh.nearest.tree import SimplexTree
 from pygno.mesh.walls import mean_normals
 from pygno.ops import ranks
-from pygno.ops.chunking import runs_of
+from pygno.ops.chunking import chunks_of
 from pygno.ops.constants import constant
 
 # The cosines along each axis. The integral of a long wave is nearly linear in a change of shape.
@@ -156,7 +156,7 @@ def wall_spectrum(walls: Walls, values: Tensor, body: Body) -> Tensor:
     weight = weight / body.length ** (simplices.shape[1] - 1) * (1 + far) ** (-(dim + 1) / 2)
     integrand = torch.cat([torch.ones_like(far)[:, None], points[:, dim:]], 1) * weight[:, None]
     angles = (body.compressed(points[:, :dim]) / _SPAN + 1) * (math.pi / 2)
-    runs = runs_of([angles, integrand], width=2 * MODES**2)
+    runs = chunks_of([angles, integrand], width=2 * MODES**2)
     return torch.stack([cosines(angle).T @ f for angle, f in runs]).sum(0).flatten()
 
 

@@ -26,7 +26,8 @@ class CodomainAttention(GlobalLayer):
     one layer takes any number of them.
 
     Args:
-        channels: Of the input and of the output, with ``variables`` variables side by side.
+        channels: The channels of the input and of the output, with ``variables`` variables side by
+            side.
         heads: A divisor of the width of one variable, ``channels / variables``.
         variables: A divisor of ``channels``. It only sets the width of one variable.
 

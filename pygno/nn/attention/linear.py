@@ -12,7 +12,7 @@ from pygno.nn.encodings import RotaryEncoding, check_rotary
 from pygno.nn.norms import EPS
 from pygno.ops.chunking import for_each, in_blocks, join
 from pygno.ops.graph.geometry import Balls, Points
-from pygno.ops.samples import Samples, all_parts, has_weight, log_weight, sum_over
+from pygno.ops.samples import Samples, all_gather, has_weight, log_weight, sum_over
 
 FORMS = ("galerkin", "fourier", "normalized")
 
@@ -30,7 +30,7 @@ class LinearAttention(MultiHead, GlobalLayer):
     2023), which makes the output a mean of :math:`v`.
 
     Args:
-        channels: Of the input and of the output.
+        channels: The channels of the input and of the output.
         heads: A divisor of ``channels``.
         form: ``"galerkin"``, ``"fourier"`` or ``"normalized"``.
         rotary: Turns queries and keys after they are standardised. Not for ``"normalized"``.
@@ -120,7 +120,7 @@ class LinearAttention(MultiHead, GlobalLayer):
             return density.mT @ by_head(value(x), self.heads) / mass.mT, peak + mass.log()
 
         parts = for_each(moments, in_blocks(x, log_weight(share, x.dtype)))
-        means, log_masses = (all_parts(torch.stack(part), 0) for part in zip(*parts, strict=True))
+        means, log_masses = (all_gather(torch.stack(part), 0) for part in zip(*parts, strict=True))
         mean = has_weight(share).unsqueeze(-3) * (log_masses.softmax(0).mT * means).sum(0)
         log_mass = log_masses.logsumexp(0)
         return join(

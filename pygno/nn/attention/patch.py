@@ -33,7 +33,7 @@ class PatchAttention(MultiHead, GlobalLayer):
     the domain have no say. The layer does not read ``x`` at the queries.
 
     Args:
-        channels: Of the input and of the output.
+        channels: The channels of the input and of the output.
         heads: A divisor of ``channels``.
         dim: The number of coordinates.
         patches: How many, along every axis or along each.

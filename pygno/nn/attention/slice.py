@@ -26,7 +26,7 @@ class SliceAttention(GlobalLayer):
     :math:`w_i` is the point's share of the domain. The cost is linear in the number of points.
 
     Args:
-        channels: Of the input and of the output.
+        channels: The channels of the input and of the output.
         heads: A divisor of ``channels``.
         slices: The tokens of each head.
 

@@ -10,7 +10,7 @@ from pygno.nn.base import GlobalLayer
 from pygno.nn.encodings import RotaryEncoding, check_rotary
 from pygno.ops.attention.softmax import flash_dtype, softmax_attention
 from pygno.ops.graph.geometry import Balls, Points
-from pygno.ops.samples import Samples, all_parts
+from pygno.ops.samples import Samples, all_gather
 
 
 class Attention(MultiHead, GlobalLayer):
@@ -24,7 +24,7 @@ class Attention(MultiHead, GlobalLayer):
     the size of a sample, and memory linear. With ``x=(source, query)`` it is cross-attention.
 
     Args:
-        channels: Of the input and of the output.
+        channels: The channels of the input and of the output.
         heads: A divisor of ``channels``.
         rotary: Turns queries and keys, so that scores depend on offsets. Without it the layer
             does not read the coordinates.
@@ -48,5 +48,5 @@ class Attention(MultiHead, GlobalLayer):
 
 
 def _attend(query: Tensor, *sources: Tensor, half: torch.dtype | None) -> Tensor:
-    key, value, share = (all_parts(x, -2) for x in sources)
+    key, value, share = (all_gather(x, -2) for x in sources)
     return softmax_attention(query, key, value, share, half)

@@ -23,8 +23,8 @@ class Basis(WideBuffers):
     Args:
         dim: The number of coordinates.
         size: The number of functions.
-        channels: Of each function, if it is a vector. The channels of a function then share
-            ``size`` coefficients. Otherwise each has its own.
+        channels: The channels of each function, if it is a vector. The channels of a function then
+            share ``size`` coefficients. Otherwise each has its own.
     """
 
     def __init__(self, dim: int, size: int, channels: int | None = None) -> None:
@@ -107,7 +107,7 @@ class Basis(WideBuffers):
 
 
 def coefficient_shape(basis: Any, channels: int) -> tuple[int, int]:
-    """That of one function with these channels. Also checks that the basis suits it."""
+    """The shape of one function's coefficients. Also checks that the basis suits it."""
     if not isinstance(basis, Basis):
         raise TypeError(f"basis must be a pygno.nn.Basis, not {type(basis).__name__}.")
     if basis.channels not in (None, check_count(channels, "channels")):

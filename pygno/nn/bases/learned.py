@@ -16,7 +16,7 @@ class LearnedBasis(Basis):
     Args:
         dim: The number of coordinates.
         modes: The number of functions.
-        channels: Of each function, to make it a vector.
+        channels: The channels of each function, to make it a vector.
         hidden: The widths of the hidden layers.
         period: One period for all axes, or one for each, with None on an open axis.
         encoding: A module from ``[n, dim]`` to ``[n, encoding.out_channels]``, read beside the

@@ -23,10 +23,10 @@ class PCABasis(NodalBasis):
     Args:
         dim: The number of coordinates.
         modes: The number of functions.
-        channels: Of the data. Standardise them first if their units differ.
+        channels: The channels of the data. Standardise them first if their units differ.
 
     Attributes:
-        mean, variance: Of each coefficient over the data set, ``[modes]``.
+        mean, variance: The statistics of each coefficient over the data set, ``[modes]``.
     """
 
     mean: Tensor

@@ -11,11 +11,11 @@ from pygno.checks import check_choice, check_divisor
 from pygno.nn.ball import BallLayer
 from pygno.nn.base import masked_at_zero_weight
 from pygno.nn.conv.grid_kernel import Conv, hats_of
-from pygno.nn.geometry import Geometry
+from pygno.nn.geometry import Geometry, caches
 from pygno.nn.mollifier import MollifierLike
-from pygno.ops.backends.tracing import is_eager, is_tracing
+from pygno.ops.backends.tracing import is_tracing
 from pygno.ops.dtypes import accumulation_dtype
-from pygno.ops.graph.geometry import Period, Points, check_radius, make_balls, split, split_batch
+from pygno.ops.graph.geometry import Period, Points, check_radius, make_balls, split_batch
 from pygno.ops.graph.search import MAX_EDGES, radius_graph
 from pygno.ops.graph.sparse import SparseMatrices
 from pygno.ops.integral.bases import BASES, KernelBasis
@@ -181,13 +181,11 @@ class LocalConv(BallLayer):
         """With a memo, the matrices last from call to call."""
         pos, weight, batch = geometry.pos, geometry.quad_weight, geometry.batch
         is_large = len(weight) > _MOST_STORED and not torch.is_grad_enabled()
-        is_fixed = is_eager(weight) and not any(
-            x.requires_grad for x in (*split(pos, "pos"), weight)
-        )
-        if geometry.memo is None or is_large or not is_fixed or not self._takes_edges():
+        is_wanted = not is_large and caches(geometry) and self._accepted(matrices=None)
+        if geometry._memo is None or not is_wanted or not self._takes_edges():
             return super().prepare(geometry)
         origin = [pos, weight, batch, self.weight.dtype]
-        return {"matrices": geometry.memo(origin, lambda: self.matrices(pos, weight, batch))}
+        return {"matrices": geometry._memo(origin, lambda: self.matrices(pos, weight, batch))}
 
     def forward(
         self,

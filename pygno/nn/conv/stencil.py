@@ -1,6 +1,7 @@
 """Layers that read point values: a derivative, and an interpolant."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +12,8 @@ from pygno.calculus import Derivatives, Stencils, differentiate
 from pygno.calculus.stencils import check_method
 from pygno.checks import check_choice, check_count, check_dim, check_positive, check_weights
 from pygno.nn.base import Layer
-from pygno.nn.geometry import Geometry
-from pygno.ops.backends.tracing import is_eager
-from pygno.ops.graph.geometry import Balls, Period, Points, make_balls, split, split_batch
+from pygno.nn.geometry import Geometry, caches
+from pygno.ops.graph.geometry import Balls, Period, Points, make_balls, split_batch
 
 
 class StencilLayer(Layer):
@@ -28,6 +28,16 @@ class StencilLayer(Layer):
     ) -> None:
         self.method, self.degree = method, check_method(method, degree, period)
         self.manifold_dim, self.period = manifold_dim, period
+
+    def prepare(self, geometry: Geometry) -> dict[str, Any]:
+        """Passes the cells on, or the stencils if a model keeps them from call to call."""
+        pos, weight, batch, mesh = geometry.pos, geometry.quad_weight, geometry.batch, geometry.mesh
+        if geometry._memo is None or not caches(geometry):
+            return self._accepted(mesh=mesh)
+        settings = self.method, self.degree, self.manifold_dim, self.period
+        origin = [*settings, pos, weight, batch, *cells_of(mesh, len(weight)).values()]
+        stencils = partial(self._stencils, make_balls(pos, None, None), weight, batch, mesh)
+        return self._accepted(mesh=geometry._memo(origin, stencils))
 
     def forward(
         self,
@@ -141,17 +151,6 @@ class DiffConv(StencilLayer):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def prepare(self, geometry: Geometry) -> dict[str, Any]:
-        """With a memo, the stencils last from call to call."""
-        pos, weight, batch, mesh = geometry.pos, geometry.quad_weight, geometry.batch, geometry.mesh
-        if geometry.memo is None or not is_eager(weight):
-            return {}
-        if any(part.requires_grad for part in split(pos, "pos")):
-            return {"mesh": mesh}
-        origin = [pos, weight, batch, *cells_of(mesh, len(weight)).values()]
-        balls = make_balls(pos, None, None)
-        return {"mesh": geometry.memo(origin, lambda: self._stencils(balls, weight, batch, mesh))}
-
     def _evaluate(self, f: Derivatives, pos: Tensor) -> Tensor:
         check_dim(pos, self.dim)
         terms = self.length * f.gradient
@@ -171,7 +170,7 @@ class Interpolate(StencilLayer):
     of splitting a point, and its receptive field shrinks under refinement.
 
     Args:
-        channels: Of the input and of the output.
+        channels: The channels of the input and of the output.
         method, degree, manifold_dim, period: As in :class:`pygno.calculus.Stencils`.
 
     Shapes:

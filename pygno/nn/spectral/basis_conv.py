@@ -69,7 +69,7 @@ class WaveletConv(BasisConv):
     place. The levels are fixed in space, and not counted down from the spacing of a grid.
 
     Args:
-        in_channels, out_channels: Of the input and of the output.
+        in_channels, out_channels: The channels of the input and of the output.
         dim, levels, moments, bounds: As in :class:`WaveletBasis`.
     """
 
@@ -94,7 +94,7 @@ class SphericalConv(BasisConv):
     share their matrix, so it commutes with rotations. The points lie on the unit sphere.
 
     Args:
-        in_channels, out_channels: Of the input and of the output.
+        in_channels, out_channels: The channels of the input and of the output.
         modes: Degrees below this are kept. ``weight`` is ``[modes, in_channels, out_channels]``.
     """
 

@@ -43,7 +43,7 @@ class LinearDecoder(Decoder):
     r"""The combination :math:`g(y) = \sum_j w_j \, b_j(y)`.
 
     Args:
-        channels: Of :math:`g`.
+        channels: The channels of :math:`g`.
         basis: The :math:`b_j`. The ``coefficient_shape`` is ``(basis.size, channels)``,
             or ``(basis.size, 1)`` if they are vectors.
     """
@@ -63,7 +63,7 @@ class NomadDecoder(Decoder):
     than a linear combination needs.
 
     Args:
-        channels: Of :math:`g`.
+        channels: The channels of :math:`g`.
         dim: The number of coordinates.
         latent_size: The length of :math:`w`. The ``coefficient_shape`` is ``(latent_size, 1)``.
         hidden: The widths of the hidden layers, at least one.

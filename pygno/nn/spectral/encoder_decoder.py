@@ -70,8 +70,8 @@ class LowRankConv(EncoderDecoder):
     .. math:: g(y) = \sum_{j=1}^k \beta_j(y) \sum_i \Delta_i \, b_j(x_i) \cdot f(x_i)
 
     Args:
-        in_channels: Of :math:`f` and :math:`b_j`.
-        out_channels: Of :math:`g` and :math:`\beta_j`.
+        in_channels: The channels of :math:`f` and :math:`b_j`.
+        out_channels: The channels of :math:`g` and :math:`\beta_j`.
         dim: The number of coordinates.
         rank: :math:`k`.
         hidden, period, encoding: As in :class:`LearnedBasis`, for both :math:`b` and :math:`\beta`.
@@ -107,7 +107,7 @@ class NomadConv(EncoderDecoder):
     """Algorithm 4 of arXiv 2506.10973: learned inner products, an MLP, and a NOMAD decoder.
 
     Args:
-        in_channels, out_channels: Of the input and of the output.
+        in_channels, out_channels: The channels of the input and of the output.
         dim: The number of coordinates.
         latent_size: The length of the latent vector.
         hidden: The widths of the hidden layers, in each of the three networks.

@@ -57,7 +57,7 @@ class InnerProductEncoder(Encoder):
     r"""Equation 15: :math:`v_j = \sum_i \Delta_i \, b_j(x_i) \cdot f(x_i)`.
 
     Args:
-        channels: Of :math:`f`.
+        channels: The channels of :math:`f`.
         basis: The :math:`b_j`. The ``coefficient_shape`` is ``(basis.size, channels)``,
             or ``(basis.size, 1)`` if they are vectors.
     """
@@ -100,7 +100,7 @@ class SensorEncoder(Encoder):
     values are no integral, so without a radius it is exempt from the law of splitting a point.
 
     Args:
-        channels: Of :math:`f`.
+        channels: The channels of :math:`f`.
         points: The :math:`\xi_j`, ``[k, dim]``. The ``coefficient_shape`` is ``(k, channels)``.
         radius: Makes each sensor a :class:`KernelAverage` over a ball, which obeys all the laws
             and does not alias detail between the sensors. An empty ball reads zero.

@@ -24,7 +24,7 @@ class GridNetwork(EncoderDecoder):
     layer reads point values, and is exempt from the law of splitting a point.
 
     Args:
-        in_channels, out_channels: Of the network.
+        in_channels, out_channels: The channels of the network.
         network: From ``[b, in_channels, *shape]`` to ``[b, out_channels, *shape]``, as torch's
             convolutions are. Column ``a`` of ``pos`` runs along axis ``a`` of ``shape``. It is not
             copied, so ``reset_parameters`` draws its weights again.

@@ -8,8 +8,7 @@ from torch_geometric.data import Data
 
 from pygno.checks import check_count
 from pygno.nn.base import Layer, whole_samples
-from pygno.nn.geometry import Geometry, geometry_of
-from pygno.ops.backends.tracing import is_eager
+from pygno.nn.geometry import Geometry, caches, geometry_of
 from pygno.ops.dtypes import accumulation_dtype
 from pygno.ops.graph.geometry import Balls, Points
 from pygno.ops.grids import Axis, grid_axes
@@ -38,7 +37,7 @@ def sites_of(
     if not isinstance(shape, Iterable):
         raise TypeError(f"shape must list the points along each axis, not {shape!r}.")
     counts = tuple(check_count(n, "shape") for n in shape)
-    grid = geometry.shared(("grid", counts), lambda: _grid(balls, samples, counts))
+    grid = geometry.shared(("pygno grid", counts), lambda: _grid(balls, samples, counts))
     return Sites(balls, samples, grid, mesh)
 
 
@@ -50,9 +49,9 @@ class LatentLayer(Layer):
     def prepare(self, geometry: Geometry) -> dict[str, Any]:
         """Finds out whether the points are a grid, and sorts the samples by size."""
         shape = geometry.grid_shape()
-        if is_eager(geometry.quad_weight):
+        if caches(geometry):
             sites_of(geometry, shape).samples.sides()
-        return super().prepare(geometry) | {"shape": shape, "mesh": geometry.mesh}
+        return self._accepted(geometry=geometry, shape=shape, mesh=geometry.mesh)
 
     def forward(
         self,

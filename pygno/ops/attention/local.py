@@ -64,7 +64,7 @@ def local_attention(
 
 
 def _precision_for(o: Operands, wanted: str | None, backend: str) -> str | None:
-    """That of the kernel that can run this attention; None if only the reference can."""
+    """The precision of the kernel that can run this attention; None if only the reference can."""
     if is_transformed() or o.terms > _MAX_TERMS:
         return None
     if not native.runs_gpu_kernels(o.ptr.device):

@@ -28,7 +28,7 @@ def passes(trial: Trial, device: torch.device, *options: Any, tolerance: float =
     A pass is remembered on disk, for this model of GPU and this build.
     """
     kernel = f"{trial.__module__}{options}"
-    key = hashlib.sha256(repr((kernel, _build(device))).encode()).hexdigest()
+    key = hashlib.sha256(repr((kernel, tolerance, _build(device))).encode()).hexdigest()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
     record = cache / "pygno" / "self-check-1" / key
     with contextlib.suppress(OSError):
@@ -71,7 +71,8 @@ def _difference(found: Tensor, expected: Tensor) -> float:
         return math.inf
     if not expected.is_floating_point():
         return 0.0 if found.equal(expected) else math.inf
-    return float((found - expected).detach().abs().max() / expected.detach().abs().max())
+    error = (found - expected).detach().abs().max() / expected.detach().abs().max()
+    return float(error.nan_to_num(math.inf, math.inf))
 
 
 @functools.cache

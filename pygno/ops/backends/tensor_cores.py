@@ -26,11 +26,11 @@ def precision_for(x: Tensor) -> str | None:
         return None
     if (dtype := product_dtype(x)) != torch.float32:
         return "float16" if dtype == torch.float16 else "bfloat16"
-    return "tf32" if _allows_tf32() else "tf32x3"
+    return "tf32" if allows_tf32() else "tf32x3"
 
 
 @torch.compiler.assume_constant_result
-def _allows_tf32() -> bool:
+def allows_tf32() -> bool:
     return torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 

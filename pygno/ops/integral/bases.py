@@ -94,7 +94,7 @@ class Hats(KernelBasis):
 
     @property
     def radius(self) -> float:
-        """That of the smallest ball around the query that holds all the hats."""
+        """The radius of the smallest ball around the query that holds all the hats."""
         steps = zip(self.taps, self.spacing, strict=True)
         return math.hypot(*((max(map(abs, taps)) + 1) * step for taps, step in steps))
 

@@ -71,13 +71,15 @@ def mlp_integral(mlp: Mlp, f: Tensor, quadrature: Quadrature) -> Tensor:
 
 
 def _precision_for(o: Operands, wanted: str | None, backend: str) -> str | None:
-    """That of the fastest kernel that can run this integral; None if only the reference can."""
+    """The precision of the fastest kernel for this integral; None if only the reference can."""
     if is_transformed() or len(o.widths) - (o.kind == "full") > _MAX_LAYERS + 1:
         return None
     if not native.runs_gpu_kernels(o.ptr.device):
         return EXACT if backend == "native" else None
     if must_repeat(o.differentiable):
         return None
+    if wanted == "float16" and not o.normalize:  # The weights of a fine mesh would underflow.
+        wanted = "tf32"
     precisions = [EXACT] * (backend == "native")
     if wanted and not o.consecutive and not needs_gradient(o.differentiable[GEOMETRY]):
         precisions.insert(0, wanted)
@@ -99,6 +101,8 @@ def _first_usable(
         else:
             fits = widths[0] <= 16 and len(widths) <= 4 and max(widths[1:-1]) <= 64
         options, tolerance = (precision, dtype, shape, rule), tensor_cores.TOLERANCES[precision]
+        if kind == "full" and dtype == torch.float32 and tensor_cores.allows_tf32():
+            tolerance = max(tolerance, tensor_cores.TOLERANCES["tf32"])  # for torch's last layer
         if fits and self_check.passes(trial, device, *options, tolerance=tolerance):
             return precision
     return None

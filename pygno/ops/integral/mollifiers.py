@@ -13,6 +13,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pygno.ops.constants import lasting
+
 PIECES, DEGREE, _CENTRE = 64, 7, 1e-30  # As in csrc/mollifier.h.
 
 
@@ -77,4 +79,5 @@ def _table(key: str, device: torch.device) -> Tensor:
 
 @functools.cache  # A copy to the device would synchronise, and could not be captured.
 def _decode(key: str, device: torch.device) -> Tensor:
-    return torch.frombuffer(bytearray.fromhex(key), dtype=torch.float64).view(PIECES, -1).to(device)
+    table = torch.frombuffer(bytearray.fromhex(key), dtype=torch.float64).view(PIECES, -1)
+    return lasting(lambda: table.to(device), device)

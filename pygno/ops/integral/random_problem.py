@@ -33,8 +33,12 @@ class RandomProblem:
         lengths = torch.tensor(_ROW_LENGTHS * multiprocessors(device))
         self.points = len(lengths)
         index = torch.randint(self.points, [int(lengths.sum())], generator=self.generator)
-        graph = Graph(running_sum(lengths).to(device), index.to(device))
-        source, query = (self.normal(self.points, dim) / (3 * dim) ** 0.5 for _ in range(2))
+        # Each row gets a near source. One with all at its rim would have ill-conditioned gradients.
+        ptr, (rows,) = running_sum(lengths), lengths.nonzero(as_tuple=True)
+        index[ptr[rows]] = rows
+        graph = Graph(ptr.to(device), index.to(device))
+        source = self.normal(self.points, dim) / (3 * dim) ** 0.5
+        query = source + self.normal(self.points, dim).tanh() / (9 * dim) ** 0.5
         balls = Balls(source, query, [2.1] * dim if is_periodic else None, 1.0)
         weight = 0.1 + self.normal(self.points).abs()
         self.quadrature = Quadrature(graph, balls, weight, mollifier, normalize)

@@ -18,6 +18,7 @@ from torch.nn.functional import pad
 
 from pygno.ops.backends import tensor_cores
 from pygno.ops.backends.triton_math import add_to, gelu, is_finite, product
+from pygno.ops.constants import lasting
 from pygno.ops.integral.operands import Operands
 from pygno.ops.integral.triton_edges import sample_edges
 
@@ -31,7 +32,9 @@ class TritonIntegral:
     def __init__(self, o: Operands) -> None:
         self.operands, self.edges = o, sample_edges(o.quadrature)
         channels = o.features.shape[2]
-        self.span = min(tensor_cores.padded(channels), _CHANNELS)
+        has_terms = o.source_term is not None or o.query_term is not None
+        most = _CHANNELS // 2 if has_terms and o.kind == "full" else _CHANNELS
+        self.span = min(tensor_cores.padded(channels), most)
         self.spans = triton.cdiv(channels, self.span)
         outputs = None if o.kind == "full" else self.span * self.spans
         self.layers, self.index = _padding(tuple(o.widths), outputs, self.span, o.ptr.device)
@@ -39,8 +42,7 @@ class TritonIntegral:
         padding = 0, self.layers[0][2] - o.widths[1]
         self.terms = [x if x is None else pad(x, padding) for x in (o.source_term, o.query_term)]
         # Tiles are the largest whose kernels spill no registers: see tools/compile_triton.py.
-        is_plain = o.precision != "tf32x3" and o.source_term is None and o.query_term is None
-        self.backward_tile = 32 if is_plain else 16
+        self.backward_tile = 16 if has_terms or o.precision == "tf32x3" else 32
 
     def forward(self, first: int, out: Tensor) -> None:
         self._launch(_forward, first, len(out), out, tile=16, num_warps=4)
@@ -97,7 +99,7 @@ def _padding(
     count = sum((a + 1) * b for a, b in shapes)
     layers, matrices = [], []
     for places, (a, b) in zip(
-        torch.arange(count, device=device).split([(a + 1) * b for a, b in shapes]),
+        torch.arange(count, device="cpu").split([(a + 1) * b for a, b in shapes]),
         shapes,
         strict=True,
     ):
@@ -109,7 +111,7 @@ def _padding(
         matrix[:a, : places.shape[1]], matrix[-1, : places.shape[1]] = places[:-1], places[-1]
         layers.append((sum(map(len, matrices)), rows, read, columns))
         matrices.append(matrix.flatten())
-    return tuple(layers), torch.cat(matrices)
+    return tuple(layers), lasting(lambda: torch.cat(matrices).to(device), device)
 
 
 @triton.jit(do_not_specialize=["first_row", "rows", "functions"])

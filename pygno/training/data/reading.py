@@ -36,7 +36,7 @@ class Request(NamedTuple):
 
     Attributes:
         steps: The least that a time series must hold after its first state.
-        power: Of a point's weight, which gives its importance.
+        power: The power of a point's weight, which gives its importance.
         points: The most that a step will ask of a location.
         outliers: What to do with cases that stand far apart from the others.
     """

@@ -23,7 +23,8 @@ class Sample(NamedTuple):
         weight: The quadrature weight on the point's own location, ``[b, n]``.
         importance: What it counts for in training, ``[b, n]``.
         x, y: The inputs and the targets, ``[b, n, times, c]``. A target is zero off its location.
-        offsets, spectrum: Of the walls, if the model reads them: ``[b, n, c]`` and ``[b, c]``.
+        offsets, spectrum: The features of the walls, if the model reads them: ``[b, n, c]`` and
+            ``[b, c]``.
     """
 
     location: Tensor

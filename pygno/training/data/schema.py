@@ -25,7 +25,7 @@ class Field:
     """An input or target.
 
     Attributes:
-        shape: Of the value at one point.
+        shape: The shape of the value at one point.
         computed: Whether it follows from the geometry.
         support, patch: Its location.
         labels: Those that it takes, if it is text. Its value is the label's place among them.
@@ -77,7 +77,7 @@ class Schema:
 
     @property
     def linear_columns(self) -> list[int]:
-        """Those of the inputs in which the targets are linear."""
+        """The columns of the inputs in which the targets are linear."""
         roles = [field.role for field in self.inputs for _ in range(field.channels)]
         return [k for k, role in enumerate(roles) if role == "linear"]
 

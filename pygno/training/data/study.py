@@ -35,8 +35,8 @@ class Study:
     """Opens each case when it is asked for.
 
     Attributes:
-        names: Of the cases in messages: their paths, or their numbers.
-        keys: Of the cases in the table.
+        names: The names of the cases in messages: their paths, or their numbers.
+        keys: The names of the cases in the table.
     """
 
     def __init__(

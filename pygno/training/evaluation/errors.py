@@ -26,7 +26,7 @@ class Evaluation:
     """A model's errors on some solved cases.
 
     Attributes:
-        names: Of the samples: their files, or their numbers.
+        names: The names of the samples: their files, or their numbers.
         errors: For each target, the relative L2 error of each sample, by the quadrature weights of
             its location. It is None where the truth is zero everywhere, and infinite where the
             prediction is not finite. That of a number, such as lift, is relative to its root mean
@@ -35,7 +35,7 @@ class Evaluation:
             number's deviation over the training cases.
         scores: By name, what to judge the model by: each field in the domain and on each patch,
             each peak and each number. A far field flatters ``errors``, but not these.
-        novelty: Of each sample. Above 1, it is unlike the training cases.
+        novelty: The novelty of each sample. Above 1, it is unlike the training cases.
     """
 
     names: list[str]

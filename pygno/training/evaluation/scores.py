@@ -28,7 +28,7 @@ class CaseScore(NamedTuple):
 
     Attributes:
         within_two: The fraction of its errors that lie within two deviations.
-        predicted, truth, std: Of a number or a peak.
+        predicted, truth, std: The values of a number or a peak.
     """
 
     name: str

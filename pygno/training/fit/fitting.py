@@ -104,7 +104,8 @@ def train(
             the targets of each location, scaled to order one, with weights that sum to one.
         optimizer: ``factory(parameters)``. Its learning rate is the peak of the schedule.
         init: A run or a surrogate to fine-tune, with the same inputs and targets.
-        max_seconds: Of training and validation, over all resumptions. The learning rate reaches
+        max_seconds: The time of training and validation, over all resumptions. The learning rate
+            reaches
             zero at this limit or at ``max_steps``. With neither it is 600, or a resumed run keeps
             its own. Giving either replaces both.
         max_steps: With this limit alone a run repeats exactly: on a GPU, only if ``deterministic``.
@@ -121,11 +122,11 @@ def train(
         rollout: Learn to step the targets through time, and train on this many steps in a row.
             Files are then time series, and fields ``[n, times, ...]``, or ``[n]`` if constant.
         noise: Added to the first state of a rollout, in standard deviations of the targets.
-        seed: Of the split, the first weights and the batches.
+        seed: The seed of the split, the first weights and the batches.
         device: ``"cpu"``, ``"cuda"`` or such as ``"cuda:1"``. By default the GPU, if there is one.
         deterministic: Use only sums of a fixed order, which on a GPU are slower.
-        compile: Compile the model and the loss with ``torch.compile``, on a GPU into CUDA graphs.
-            The time that this takes counts towards ``max_seconds``.
+        compile: Compile the model and the loss with ``torch.compile``. The time that this takes
+            counts towards ``max_seconds``.
         trainer: Arguments for ``lightning.Trainer``, such as ``callbacks`` or ``logger``. They
             see ``training_error``, ``validation_error`` and ``validation/NAME`` for each score.
         distributed: If torchrun started this process, share each step's cases with its others.

@@ -79,7 +79,9 @@ class Loop(lightning.LightningModule):
     def run(self, options: Mapping[str, Any], compile: bool) -> None:
         self._loss: Callable[..., tuple[Tensor, Tensor]] = self.loss_of
         if compile:
-            mode = "reduce-overhead" if self.job.device.type == "cuda" else None
+            # A CUDA graph serves one set of sizes, and those of a volume's graphs never repeat.
+            replays = self.job.device.type == "cuda" and not self.network.reads_volume
+            mode = "reduce-overhead" if replays else None
             self._loss = torch.compile(self.loss_of, mode=mode)
         defaults = {
             "max_epochs": 1,

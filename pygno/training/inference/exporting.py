@@ -172,7 +172,7 @@ def _at_nodes(field: Field, value: Tensor, points: Tensor) -> Tensor:
 
 
 def _corner_normals(corners: Tensor, faces: Tensor) -> Tensor:
-    """Those of :func:`pygno.mesh.surface`: means over the faces that no sharp edge separates.
+    """As :func:`pygno.mesh.surface`: mean normals of the faces that no sharp edge separates.
 
     Each corner points to the next around its node. Following these pointers by doubling takes a
     fixed number of steps, and leads to the end of a fan, or all the way round.

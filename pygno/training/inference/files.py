@@ -240,7 +240,7 @@ def _is_prediction(file: Path) -> bool:
 
 
 def _earlier_rows(file: Path) -> dict[str, dict[str, Any]]:
-    """Those of other cases stay, as their files do."""
+    """The rows of other cases stay, as their files do."""
     if not file.exists():
         return {}
     earlier = read_table(file)

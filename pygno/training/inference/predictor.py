@@ -99,7 +99,7 @@ class Predictor:
         return x.double().unsqueeze(1)
 
     def targets_of(self, case: Case) -> list[Field]:
-        """Those that can be answered. A surface has none of the domain's cells."""
+        """The targets that can be predicted. A surface has none of the domain's cells."""
         return [f for f in self.schema.targets if not (case.is_surface and f.location == CELLS)]
 
     def sample(

@@ -32,7 +32,8 @@ class Sensitivity:
             ``sensitivity``. Moving them by :math:`\delta` along the normal changes :math:`J` by
             :math:`\int s \, \delta \, dS`, which is ``quad_weight @ (sensitivity * delta)``. It is
             None for a cloud, and for a curve in space.
-        novelty: Of the case. Above 1, neither the value nor its derivatives can be trusted.
+        novelty: The novelty of the case. Above 1, neither the value nor its derivatives can be
+            trusted.
     """
 
     name: str

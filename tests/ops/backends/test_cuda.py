@@ -14,8 +14,18 @@ import pygno
 from pygno.nn import GNOConv, LocalAttention
 from pygno.ops.backends import native, self_check
 from pygno.ops.backends.choice import backend_for
+from pygno.ops.integral import mlp
 
-KERNELS = ["scalar", "diagonal", "full", "attention"]
+# Gradients in the geometry rule out the tensor cores, so the "fixed" ones have none.
+KERNELS = [
+    "scalar",
+    "diagonal",
+    "full",
+    "attention",
+    "diagonal fixed",
+    "full fixed",
+    "attention fixed",
+]
 BARRIERS = [
     f"{path.name}:{number}"
     for path in sorted((Path(__file__).parents[3] / "csrc/cuda").iterdir())
@@ -26,7 +36,7 @@ BARRIERS = [
 
 def training_step(kernel, device=None, points=60, hidden=(24, 20), channels=19, **options):
     """A function that gives a layer's output and all its gradients, on a given graph."""
-    options = {"mollifier": "octic", **options}
+    options, (kernel, *is_fixed) = {"mollifier": "octic", **options}, kernel.split()
     if kernel == "attention":
         layer = LocalAttention(channels, 1, 2, 0.4, **options).to(device)
         layer.key.bias.requires_grad_(False)  # A softmax ignores it, so its gradient is rounding.
@@ -34,11 +44,12 @@ def training_step(kernel, device=None, points=60, hidden=(24, 20), channels=19, 
         options |= {"hidden": hidden, "kernel": kernel, "kernel_inputs": ["source_pos"]}
         layer = GNOConv(channels, channels, 2, 0.4, **options).to(device)
     inputs = torch.randn(2, points, channels), torch.rand(points, 2), torch.rand(points)
-    leaves = [tensor.to(device).requires_grad_() for tensor in inputs]
-    edges = pygno.radius_graph(leaves[1], 0.4, period=layer.period)
+    inputs = [tensor.to(device) for tensor in inputs]
+    leaves = [tensor.requires_grad_() for tensor in inputs[: 1 if is_fixed else 3]]
+    edges = pygno.radius_graph(inputs[1], 0.4, period=layer.period)
 
     def step():
-        out = layer(*leaves, edge_index=edges)
+        out = layer(*inputs, edge_index=edges)
         return out.detach(), *torch.autograd.grad(
             out.square().sum(), [*leaves, *(p for p in layer.parameters() if p.requires_grad)]
         )
@@ -66,9 +77,10 @@ def test_a_checked_graph_needs_no_value_from_the_device(
         monkeypatch.setattr("pygno.nn.base.is_eager", lambda _: False)
         monkeypatch.setattr("pygno.ops.graph.given.check_range", lambda *_: None)
     names = operations(training_step(kernel, points=20, hidden=hidden, period=1))
-    fused = fused and kernel != "attention"  # whose kernel has no gradients in the geometry
+    if "attention" in kernel:
+        fused = "fixed" in kernel and gpu_backend != "emulated"
     assert bool({"pygno::integrate_backward", "pygno::attend_backward"} & names) == fused
-    assert ("pygno::row_sum" in names) != fused
+    assert ("pygno::row_sum" in names) == (not fused and gpu_backend != "triton")
     assert not [
         name for name in names if re.search("_local_scalar_dense|nonzero|unique|equal", name)
     ]
@@ -205,3 +217,11 @@ def test_more_than_two_billion_edges():
     src = torch.ones(2**31 + 1000, dtype=torch.float64, device="cuda")
     out = pygno.ops.segment_sum(src, torch.tensor([0, 2**31 + 1, len(src)], device="cuda"))
     assert out.tolist() == [2**31 + 1, 999]
+
+
+@pytest.mark.parametrize("dim", [2, 3])
+def test_a_right_kernel_passes_the_self_check_at_the_size_of_a_large_gpu(monkeypatch, dim):
+    monkeypatch.setattr("pygno.ops.integral.random_problem.multiprocessors", lambda _: 132)
+    shape, rule = ("diagonal", (dim, 8, 4), 4, (False, False)), (dim, False, "bump", True)
+    options = "exact", torch.float32, shape, rule
+    assert self_check.largest_error(mlp.trial, torch.device("cpu"), *options) < 2e-5

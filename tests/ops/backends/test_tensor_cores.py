@@ -1,4 +1,4 @@
-"""The Triton kernels in their interpreter. With --interpret, all tests of layers run on them."""
+"""The Triton kernels, on a GPU or in their interpreter."""
 
 import pytest
 import torch
@@ -9,7 +9,7 @@ from pygno.nn import GNOConv, LocalAttention
 from pygno.ops.backends import self_check, tensor_cores
 from pygno.ops.integral import fused
 
-pytestmark = [pytest.mark.triton, pytest.mark.usefixtures("interpreted")]
+pytestmark = pytest.mark.usefixtures("triton_device")
 
 ROWS = [0, 1, 70, 0, 0, 3, 140, 64, 2, 0, 9, 1, 1, 20, 0, 5, 33, 0]
 TERMS = ["source_x", "query_pos"]
@@ -39,7 +39,7 @@ def unchecked(monkeypatch):
 
 def step(layer, rows=ROWS, spoil=lambda x, weight: None):
     """The output and the gradients on very uneven rows."""
-    generator = torch.Generator().manual_seed(1)
+    generator = torch.Generator(torch.empty(0).device).manual_seed(1)
     sources = torch.cat([torch.randperm(150, generator=generator)[:length] for length in rows])
     edges = torch.stack([sources, torch.repeat_interleave(torch.tensor(rows))])
     channels, dim = layer.in_channels, layer.dim
@@ -81,23 +81,34 @@ def test_a_kernel_gives_the_values_and_gradients_of_the_reference(monkeypatch, n
 
 @pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize("name", ["periodic", "full", "attention"])
-def test_autocast_is_followed(name):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 1e-2), (torch.bfloat16, 8e-2)])
+def test_autocast_is_followed(triton_device, name, dtype, tolerance):
+    if triton_device == "cpu" and dtype == torch.bfloat16:
+        pytest.skip("the interpreter has no bfloat16")
     layer = LAYERS[name]()
     expected = on_reference(layer)
-    with torch.autocast("cpu", torch.float16):
+    with torch.autocast(triton_device, dtype):
         found = step(layer)
-    assert_close([part.float() for part in found], expected, 1e-2)
+    assert_close([part.float() for part in found], expected, tolerance)
     assert (found[0] - expected[0]).abs().max() > 1e-5 * expected[0].abs().max()
 
 
-def test_the_precision_is_that_of_torchs_own_products():
+@pytest.mark.usefixtures("unchecked")
+def test_tiny_weights_do_not_underflow_in_half_precision(triton_device):
+    layer, tiny = GNOConv(4, 4, 2, 0.7, hidden=[8], normalize=False), lambda x, w: w.mul_(1e-8)
+    with torch.autocast(triton_device, torch.float16):
+        found = step(layer, spoil=tiny)
+    assert_close(found, on_reference(layer, spoil=tiny), 1e-2)
+
+
+def test_the_precision_is_that_of_torchs_own_products(triton_device):
     x, precision_for = torch.ones(1), tensor_cores.precision_for
     assert [precision_for(x.to(t)) for t in (torch.double, torch.float, torch.half)] == [
         None,
         "tf32x3",
         "float16",
     ]
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(triton_device, torch.bfloat16):
         assert precision_for(x) == "bfloat16"
     torch.set_float32_matmul_precision("high")
     try:

@@ -67,7 +67,7 @@ def _scopes(path: Path) -> list[_Scope]:
 
 
 def _elements(scopes: list[_Scope], numbers: Sequence[dict[str, np.ndarray]]) -> Iterator[tuple]:
-    """Those of the assembly, such as springs, may join the nodes of several instances."""
+    """Elements of the assembly, such as springs, may join the nodes of several instances."""
     names = [scope.prefix[:-1].upper() for scope in scopes]
     first = starts(np.array([len(own["NSET"]) for own in numbers]))
     for k, scope in enumerate(scopes):
