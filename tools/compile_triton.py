@@ -33,6 +33,7 @@ LAYERS = {
         19, 19, 3, 0.5, hidden=(37, 23), kernel_inputs=["source_x", "query_pos"], mollifier="octic"
     ),
     "nonlinear": lambda: GNOConv(32, 32, 3, 0.5, kernel="full", kernel_inputs=["source_x"]),
+    "both terms": lambda: GNOConv(32, 32, 3, 0.5, kernel_inputs=["source_pos", "query_pos"]),
     "attention": lambda: LocalAttention(64, 4, 3, 0.5),
     "wide attention": lambda: LocalAttention(64, 2, 2, 0.5, mollifier=lambda t: 1 - t),
 }

@@ -61,7 +61,7 @@ class LaplaceBasis(NodalBasis):
 
     @property
     def wavelength(self) -> float:
-        r"""The last function's wavelength, :math:`2 \pi / \sqrt\lambda`. No longer one is left out."""
+        r"""The last function's, :math:`2 \pi / \sqrt\lambda`. No longer wave is left out."""
         return float(2 * math.pi / self.eigenvalues[-1].sqrt())
 
     def _sources(self, sites: Sites) -> Tensor:

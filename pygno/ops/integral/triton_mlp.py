@@ -33,8 +33,7 @@ class TritonIntegral:
         self.operands, self.edges = o, sample_edges(o.quadrature)
         channels = o.features.shape[2]
         has_terms = o.source_term is not None or o.query_term is not None
-        most = _CHANNELS // 2 if has_terms and o.kind == "full" else _CHANNELS
-        self.span = min(tensor_cores.padded(channels), most)
+        self.span = min(tensor_cores.padded(channels), _CHANNELS)
         self.spans = triton.cdiv(channels, self.span)
         outputs = None if o.kind == "full" else self.span * self.spans
         self.layers, self.index = _padding(tuple(o.widths), outputs, self.span, o.ptr.device)
@@ -53,14 +52,22 @@ class TritonIntegral:
         wanted = zip([self.parameters, *self.terms], sums[1:], strict=False)
         padded = [None if total is None else torch.zeros_like(x) for x, total in wanted]
         arguments = grad, sums[0], *padded
-        self._launch(_backward, first, len(grad), *arguments, tile=self.backward_tile, num_warps=8)
+        self._launch(
+            _backward,
+            first,
+            len(grad),
+            *arguments,
+            tile=self.backward_tile,
+            num_warps=8,
+            ptx_options="--register-usage-level=0",
+        )
         spare = pad(sums[1][0], (0, 1)).index_add_(0, self.index, padded[0])
         sums[1].copy_(spare[:-1])
         for total, own in zip(sums[2:], padded[1:], strict=False):
             if total is not None:
                 total += own[:, : total.shape[-1]]
 
-    def _launch(self, kernel: Any, first: int, rows: int, *args: Any, **options: int) -> None:
+    def _launch(self, kernel: Any, first: int, rows: int, *args: Any, **options: Any) -> None:
         o = self.operands
         tensor_cores.launch(
             kernel,
@@ -257,6 +264,16 @@ def _backward(
         new_weight_sums, new_bias_sums = (), ()
         for k in tl.static_range(depth - 1, -1, -1):
             delta_k = delta * slopes[k] if is_full or k < depth - 1 else delta
+            if k == 0:
+                column = tl.arange(0, layers[0][2])[None, :]
+                if grad_source_term is not None:
+                    add_to(grad_source_term + source * layers[0][2] + column, delta_k, exists)
+                if grad_query_term is not None:
+                    add_to(
+                        grad_query_term + query.to(tl.int64) * layers[0][2] + column,
+                        delta_k,
+                        exists,
+                    )
             weight_sum = weight_sums[k] + product(tl.trans(values[k]), delta_k, precision)
             new_weight_sums = (weight_sum,) + new_weight_sums  # noqa: RUF005
             new_bias_sums = (bias_sums[k] + tl.sum(delta_k, 0, keep_dims=True),) + new_bias_sums  # noqa: RUF005
@@ -266,11 +283,6 @@ def _backward(
                 below = product(delta_k, tl.trans(matrix), precision)
                 delta = below
         weight_sums, bias_sums = new_weight_sums, new_bias_sums
-        column = tl.arange(0, layers[0][2])[None, :]
-        if grad_source_term is not None:
-            add_to(grad_source_term + source * layers[0][2] + column, delta_k, exists)
-        if grad_query_term is not None:
-            add_to(grad_query_term + query.to(tl.int64) * layers[0][2] + column, delta_k, exists)
         first += tile
 
     for k in tl.static_range(depth):
