@@ -42,7 +42,8 @@ _backend = "native"
 if _asked := os.environ.get("PYGNO_BACKEND"):
     _backend = _checked(_asked)
 elif _reason := unavailable("native"):
-    warnings.warn(f"pygno uses its slow reference back end, because {_reason}", stacklevel=1)
+    _message = f"pygno uses its slow reference back end, because {_reason}"
+    warnings.warn(_message, stacklevel=1)
 
 # The default, and then the open blocks. Those of several threads may end in any order.
 _choices: dict[object, str] = {None: _backend}
