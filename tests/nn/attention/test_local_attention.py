@@ -154,9 +154,9 @@ def test_compiles_whole_on_a_given_graph(radius):
 
 
 def test_nothing_is_kept_for_each_edge_and_channel(fast_backend):
-    if fast_backend == "extensions":
-        pytest.skip("is not fused")
-    layer, (x, pos, weight) = LocalAttention(6, 2, 2, 2.0).double(), sample(60)
+    if fast_backend in ("extensions", "emulated"):
+        pytest.skip("has no fused attention")
+    layer, (x, pos, weight) = LocalAttention(6, 2, 2, 2.0), (part.float() for part in sample(60))
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()), lambda t: t):
         layer(x, pos, weight)
