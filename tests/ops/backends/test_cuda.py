@@ -73,7 +73,7 @@ def operations(step):
 def test_a_checked_graph_needs_no_value_from_the_device(
     gpu_backend, monkeypatch, kernel, hidden, fused
 ):
-    if gpu_backend == "emulated":  # Edges and weights in the CPU's memory are read on every call.
+    if gpu_backend != "cuda":  # Edges and weights in the CPU's memory are read on every call.
         monkeypatch.setattr("pygno.nn.base.is_eager", lambda _: False)
         monkeypatch.setattr("pygno.ops.graph.given.check_range", lambda *_: None)
     names = operations(training_step(kernel, points=20, hidden=hidden, period=1))
