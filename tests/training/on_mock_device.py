@@ -9,7 +9,7 @@ import torch
 from layers import LAYERS
 from mock_device import DEVICE, waits
 from refinement.meshes import box
-from training.problems import TINY, averaging, decaying, train
+from training.problems import TINY, averaging, decaying, plain_descent, train
 
 import pygno
 from pygno.cli import main
@@ -63,10 +63,17 @@ def test_a_model_trains_as_on_the_cpu(tmp_path, model):
     samples = [averaging(seed) for seed in range(5)]
     options = {"channels": 8, "depth": 1}
     on_cpu, there = (
-        train(samples, tmp_path / name, model=model, options=options, device=name, max_steps=2)
+        train(
+            samples,
+            tmp_path / name,
+            model=model,
+            options=options,
+            device=name,
+            optimizer=plain_descent,
+        )
         for name in ("cpu", "mock:0")
     )
-    torch.testing.assert_close(there(samples[0]), on_cpu(samples[0]), rtol=0.02, atol=0.02)
+    torch.testing.assert_close(there(samples[0]), on_cpu(samples[0]), rtol=1e-3, atol=1e-3)
     found = there.to(DEVICE).predict(samples[0]).u_pred
     torch.testing.assert_close(found, there.cpu().predict(samples[0]).u_pred, rtol=1e-4, atol=1e-4)
 

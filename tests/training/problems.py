@@ -29,6 +29,11 @@ def decaying(seed, times=6):
     return data
 
 
+def plain_descent(parameters):
+    """For comparing two runs. The default optimiser amplifies rounding in a null gradient."""
+    return torch.optim.SGD(parameters, lr=3)
+
+
 def train(samples, out, draw=False, **settings):
     """The pictures take longer than the training, so they are left out unless asked for."""
     defaults = {"inputs": "a", "targets": "u", "options": TINY, "max_steps": 3, "batch_size": 2}

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
-from training.problems import averaging, train
+from training.problems import averaging, plain_descent, train
 
 import pygno
 from pygno.datasets import Airfoils
@@ -41,6 +41,7 @@ def test_a_step_of_the_default_model_compiles_without_a_break(tmp_path, monkeypa
     data, settings = [averaging(seed, 7) for seed in range(4)], {}
     if problem == "parameters":
         data, settings = Airfoils(4, 16), {"inputs": "aoa", "targets": ["velocity", "CL"]}
+    settings["optimizer"] = plain_descent
     eager = train(data, tmp_path / "eager", **settings)
     counter, compile = CompileCounterWithBackend("aot_eager"), torch.compile
     monkeypatch.setattr(
@@ -49,7 +50,7 @@ def test_a_step_of_the_default_model_compiles_without_a_break(tmp_path, monkeypa
     torch.compiler.reset()
     compiled = train(data, tmp_path / "compiled", compile=True, **settings)
     assert 1 <= counter.frame_count <= 3
-    torch.testing.assert_close(compiled(data[0]), eager(data[0]), rtol=1e-2, atol=1e-3)
+    torch.testing.assert_close(compiled(data[0]), eager(data[0]), rtol=1e-4, atol=1e-4)
 
 
 def test_the_search_compiles_whole():
