@@ -10,4 +10,4 @@ myst_fence_as_directive = ["math"]
 autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_typehints, autodoc_inherit_docstrings = "none", False
 napoleon_custom_sections = ["Shapes"]
-napoleon_use_ivar = True
+napoleon_use_ivar, napoleon_use_param = True, False

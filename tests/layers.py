@@ -188,7 +188,7 @@ LAYERS = {
     "thinned": lambda: thin_sources(GNOConv(3, 4, 2, 0.3, kernel_inputs=EVERYTHING), 0.5),
     "thinned attention": lambda: thin_sources(LocalAttention(6, 2, 2, 0.3, period=1), 0.4),
     "own integrand": lambda: OwnIntegrand(3, 2, 2, 0.3, mollifier="quartic"),
-    "own, at two radii": lambda: MultiRadius(thin_sources(OwnIntegrand(3, 2, 2, 0.3)), [0.2, 0.4]),
+    "own at two radii": lambda: MultiRadius(thin_sources(OwnIntegrand(3, 2, 2, 0.3)), [0.2, 0.4]),
     "kernel average": lambda: KernelAverage(3, 2, 0.3),
     "pool and back": lambda: PoolAndBack(Pool(0.2)),
     "smooth pool and back": lambda: PoolAndBack(SmoothPool(0.2, period=(None, 1))),
