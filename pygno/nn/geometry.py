@@ -114,10 +114,8 @@ def query_points(pos: Tensor, batch: Tensor | None) -> Geometry:
 
 def grid_for(points: Geometry, axes: Sequence[Tensor], cell: float) -> Geometry:
     """The product of some axes, once for each sample that has points."""
-    pos, batch = (
-        ranks.local_partition(torch.cartesian_prod(*axes).view(-1, len(axes))),
-        points.batch,
-    )
+    pos = ranks.local_partition(torch.cartesian_prod(*axes).view(-1, len(axes)))
+    batch = points.batch
     if isinstance(batch, Tensor):
         samples = batch.unique_consecutive()
         pos, batch = pos.repeat(len(samples), 1), samples.repeat_interleave(len(pos))
