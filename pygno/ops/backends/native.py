@@ -50,14 +50,14 @@ def unavailable(device: torch.device) -> str | None:
         if device.type == "cuda":
             with torch.cuda.device(device):
                 core.check_device(device.index)
-    except ImportError as error:
-        if device.type == "cuda":
+    except Exception as error:  # Another torch may lack a symbol that `load` looks up.
+        if device.type == "cpu":
+            return (
+                f"the compiled core did not load ({error}). Install pygno from a wheel or with GCC "
+                "or Clang at hand, and start Python outside its source folder."
+            )
+        if isinstance(error, ImportError):
             return "pygno was built without nvcc."
-        return (
-            f"the compiled core did not load ({error}). Install pygno from a wheel or with GCC or "
-            "Clang at hand, and start Python outside its source folder."
-        )
-    except RuntimeError as error:
         return (
             f"pygno's CUDA kernels do not load on {device} ({error}). They need compute "
             "capability 8.0 or later, and a driver as new as the nvcc that built them."

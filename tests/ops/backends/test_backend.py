@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import pygno
+from pygno.ops.backends import native
 from pygno.ops.backends.choice import backend_for
 
 
@@ -75,3 +76,13 @@ print(pygno.radius_graph(torch.zeros(3, 2), 1).shape[1])
     result = run(code)
     assert result.stdout == "9\n"
     assert "slow reference back end" in result.stderr
+
+
+@pytest.mark.parametrize("error", [ImportError, AttributeError, OSError, RuntimeError])
+def test_any_failure_to_load_the_core_is_given_as_the_reason(monkeypatch, error):
+    def load(name):
+        raise error("undefined symbol")
+
+    monkeypatch.setattr(native, "load", load)
+    reason = native.unavailable.__wrapped__(torch.device("cpu"))
+    assert "did not load (undefined symbol)" in reason
